@@ -20,8 +20,8 @@ from agentloop._retry.remedies import (
 )
 from agentloop._retry.response import Response, get_response
 from agentloop._retry.strategy import Behavior, RetryStrategy
-from agentloop._taxonomy.breaker import CircuitBreaker
 from agentloop._taxonomy.registry import ErrorRegistry
+from agentloop._tools.breaker import CircuitBreaker
 from agentloop._tools.tool import Tool, tool
 from agentloop._types.calls import CallArgs, Model, Reply, ToolSpec
 from agentloop._types.content import Document, Image

@@ -16,7 +16,7 @@ from agentloop._cli.terminal import Terminal
 from agentloop._cli.timeline import Timeline
 from agentloop._loop.agent import Agent
 from agentloop._loop.conversation import Conversation
-from agentloop._taxonomy.redaction import describe
+from agentloop._redaction import describe
 from agentloop._types.events import Event
 from agentloop._types.messages import ToolCall, UserMessage
 from agentloop._types.serialise import dump_messages

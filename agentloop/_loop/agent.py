@@ -11,8 +11,8 @@ from agentloop._loop.stream import EventStream
 from agentloop._providers.client import Client
 from agentloop._retry.ladder import models_of, strategy_and_schema
 from agentloop._retry.strategy import RetryStrategy
-from agentloop._taxonomy.breaker import CircuitBreaker
 from agentloop._taxonomy.registry import ErrorRegistry
+from agentloop._tools.breaker import CircuitBreaker
 from agentloop._tools.tool import Tool, ToolOptions, tools_by_name
 from agentloop._types.callbacks import OnEvent
 from agentloop._types.calls import CallArgs, Model, check_settings, one_or_many

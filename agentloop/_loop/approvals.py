@@ -8,7 +8,7 @@ from pydantic_core import ValidationError
 from agentloop import _log
 from agentloop._loop.history import History
 from agentloop._loop.run import Run
-from agentloop._taxonomy.redaction import describe
+from agentloop._redaction import describe
 from agentloop._tools import outcomes
 from agentloop._tools.tool import Tool
 from agentloop._types.callbacks import resolved

@@ -34,9 +34,9 @@ _TOO_LONG = (
 async def ask_model(run: Run) -> Reply:
     """One reply. It is in the history on return, or else it was rejected and is `internal`."""
     await checkpoint_if_cancelled()
-    if run.repeats.warning:
-        await run.ledger.append(UserMessage(run.repeats.warning, internal=True))
-        run.repeats.warning = None
+    if run.repetition.warning:
+        await run.ledger.append(UserMessage(run.repetition.warning, internal=True))
+        run.repetition = run.repetition._replace(warning=None)
     if run.emit:
         await run.emit(StepStarted(run.budget.steps))
     run.streaming = True
@@ -173,7 +173,7 @@ async def _report_rejected_call(run: Run, error: ModelError) -> Reply:
         run.budget.spend(Usage(model_calls=1, cost=0))
     run.streaming = False
     mistake = outcomes.invalid_arguments(ToolCall(name="a tool"), str(error))
-    run.repeats.observe([mistake], lambda name: False)
+    run.repetition = run.repeats.observe([mistake], {})
     text = f"Your tool call was rejected. {mistake.result.content}"
     await run.ledger.append(UserMessage(text, internal=True))
     _log.info("tool_call_rejected_by_provider", error=mistake.result.content)

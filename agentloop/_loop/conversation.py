@@ -106,8 +106,8 @@ class Conversation(Generic[OutputT]):
             return run.stop(run.ending or StopReason.COMPLETED)
         if run.ending is StopReason.AWAITING_APPROVAL:
             return run.stop(run.ending)
-        if run.repeats.stop:
-            return run.stop(*run.repeats.stop)
+        if run.repetition.stop:
+            return run.stop(run.repetition.stop, run.repetition.failure)
         if limit := run.budget.exhausted():
             return run.stop(limit)
         return True

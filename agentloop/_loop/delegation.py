@@ -7,7 +7,7 @@ from typing import Any
 from agentloop._loop.conversation import Conversation
 from agentloop._loop.run import Request
 from agentloop._loop.settings import Settings
-from agentloop._taxonomy.redaction import describe
+from agentloop._redaction import describe
 from agentloop._tools.tool import Tool, ToolOptions, tool
 from agentloop._types.context import Context
 from agentloop._types.exceptions import FixableError, RunStopped, UnfixableError

@@ -12,8 +12,8 @@ from agentloop._loop.history import History
 from agentloop._loop.ledger import Ledger
 from agentloop._loop.limits import Budget, Limits
 from agentloop._loop.records import RunRecord
+from agentloop._loop.repeats import Repeats, Repetition
 from agentloop._loop.settings import Settings
-from agentloop._taxonomy.repeats import Repeats
 from agentloop._tools.caller import Caller
 from agentloop._tools.step import Step
 from agentloop._tools.tool import Tool
@@ -78,6 +78,7 @@ class Run:
             depth=parent.depth + 1 if parent else 0,
         )
         self.repeats = Repeats(limits.repeats)
+        self.repetition = Repetition()
         self._caller = Caller(
             errors=settings.errors,
             breaker=settings.breaker,
@@ -118,7 +119,8 @@ class Run:
 
     def begin_step(self) -> bool:
         """Whether the model may be asked. No subclass can overrule an ending or a limit."""
-        self.step = self.repeats.stop = None  # dealt with, even if by overruling them
+        self.step, self.repetition = None, Repetition(warning=self.repetition.warning)
+        # dealt with, even if by overruling them
         self.stop_reason, self.error = self.ending or self.budget.reserve_step(), None
         return self.stop_reason is None
 
@@ -145,7 +147,7 @@ class Run:
         )
         await step.run()
         self.ledger.raise_if_broken()  # a sub-agent may have been the one to find out
-        self.repeats.observe(step.finished.values(), lambda name: self.tools[name].polls)
+        self.repetition = self.repeats.observe(step.finished.values(), self.tools)
         if self.history.open_calls:
             self.ending = StopReason.AWAITING_APPROVAL
         return self.history.step_results()

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 from agentloop._loop.limits import Limits
 from agentloop._providers.client import Client
 from agentloop._retry.strategy import RetryStrategy
-from agentloop._taxonomy.breaker import CircuitBreaker
 from agentloop._taxonomy.registry import ErrorRegistry
+from agentloop._tools.breaker import CircuitBreaker
 from agentloop._tools.tool import Tool
 from agentloop._types.callbacks import MaybeAwaitable
 from agentloop._types.calls import CallArgs, Model

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 import anyio
 
 from agentloop import _log
-from agentloop._taxonomy.redaction import describe
+from agentloop._redaction import describe
 
 T = TypeVar("T")
 

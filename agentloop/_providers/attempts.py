@@ -12,6 +12,7 @@ from typing import Protocol, TypeAlias
 import anyio
 
 from agentloop import _log
+from agentloop._backoff import MAX_WAIT, backoff
 from agentloop._providers.connections import forget_closed
 from agentloop._providers.prices import Rates, unpriced
 from agentloop._providers.refusals import SettingRefused
@@ -24,7 +25,6 @@ from agentloop._types.usage import Usage
 Send: TypeAlias = Callable[[CallArgs], Awaitable[Reply]]
 AroundRequest: TypeAlias = Callable[[CallArgs, Send], Awaitable[Reply]]
 
-MAX_WAIT = 60.0
 _NO_GATE = contextlib.nullcontext()
 # The loop has its own answer to these, which a fallback model would hide from it.
 _NO_FALLBACK = (ModelErrorKind.INVALID_TOOL_CALL, ModelErrorKind.CONTEXT_OVERFLOW)
@@ -167,7 +167,7 @@ class Attempts:
         if not error.retryable or attempt >= self.max_attempts:
             return None
         if error.retry_after is None:
-            wait = 0.5 * 2.0 ** min(attempt - 1, 4) * random.uniform(0.5, 1)
+            wait = backoff(0.35, attempt, longest=8)
         elif error.retry_after <= MAX_WAIT:
             wait = max(error.retry_after, 0) * random.uniform(1, 1.1)
         else:

@@ -7,7 +7,7 @@ import httpx
 
 from agentloop._providers.prefixes import Vendor
 from agentloop._providers.provider import Provider
-from agentloop._taxonomy.redaction import redact
+from agentloop._redaction import redact
 
 ANTHROPIC_VERSION = "2023-06-01"  # later ones refuse `temperature` for every model
 

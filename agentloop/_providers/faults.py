@@ -1,12 +1,10 @@
 """What a provider's error means: its kind, and whether and when to try again."""
 
-import math
 import re
-import time
 from collections.abc import Mapping
-from email.utils import parsedate_to_datetime
 from typing import Any
 
+from agentloop._backoff import parse_retry_after, parse_seconds
 from agentloop._providers.jsontext import dumps
 from agentloop._types.usage import Usage
 
@@ -101,7 +99,7 @@ def reported(
     text = _text(error)
     status = status or _status_within(error)
     implied = status or next((_STATUS_OF_CODE[c] for c in codes if c in _STATUS_OF_CODE), unknown)
-    wait = _wait_in_headers(headers)
+    wait = parse_retry_after(headers)
 
     fault = Fault(_kind(implied, codes, text.lower()), text)
     if implied == 402 and wait is not None:  # OpenRouter: credit is held by requests in flight
@@ -167,26 +165,6 @@ def _status_within(error: dict[str, Any]) -> int | None:
     return None
 
 
-def _wait_in_headers(headers: Mapping[str, str]) -> float | None:
-    if (milliseconds := _seconds(headers.get("retry-after-ms"))) is not None:
-        return milliseconds / 1000
-    hint = headers.get("retry-after", "")
-    if (seconds := _seconds(hint)) is not None:
-        return seconds
-    try:
-        return max(parsedate_to_datetime(hint).timestamp() - time.time(), 0.0)
-    except (ValueError, OverflowError):
-        return None
-
-
 def _wait_in_details(details: list[dict[str, Any]]) -> float | None:
     delays = (str(detail["retryDelay"]) for detail in details if "retryDelay" in detail)
-    return _seconds(next(delays, "").removesuffix("s"))
-
-
-def _seconds(text: str | None) -> float | None:
-    try:
-        number = float(text or "")
-    except ValueError:
-        return None
-    return number if 0 <= number < math.inf else None
+    return parse_seconds(next(delays, "").removesuffix("s"))

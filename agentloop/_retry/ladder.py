@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, overload
 
 from typing_extensions import TypeVar
 
+from agentloop._redaction import redact
 from agentloop._retry.output import OutputType, output_type_of
 from agentloop._retry.remedies import Remedy, SelfCorrect, SwitchModel
 from agentloop._retry.strategy import Behavior, RetryStrategy
-from agentloop._taxonomy.redaction import redact
 from agentloop._types.callbacks import resolved
 from agentloop._types.calls import CallArgs, Model
 from agentloop._types.exceptions import RetriesExhausted

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from agentloop._taxonomy.redaction import redact
+from agentloop._redaction import redact
 from agentloop._types.callbacks import MaybeAwaitable
 from agentloop._types.calls import EFFORTS, CallArgs, Model, check_settings
 from agentloop._types.messages import AssistantMessage, UserMessage

@@ -1,12 +1,12 @@
 """The HTTP response inside an exception, wherever its client keeps it. Nothing here does I/O."""
 
 import json
-import math
 import time
 from collections.abc import Iterator, Mapping
-from datetime import UTC, timedelta
+from datetime import timedelta
 from itertools import islice
 
+from agentloop._backoff import parse_retry_after, parse_seconds
 from agentloop._taxonomy.reading import (
     attempt,
     items,
@@ -116,35 +116,17 @@ def is_spent(found: Mapping[str, str]) -> bool:
 def wait(exc: BaseException, found: Mapping[str, str], text: str) -> float | None:
     """Seconds that the service asked for, in the exception, its headers or its body `text`."""
     own = stored(exc, "retry_after")
-    if (seconds := _seconds(stored(exc, "_retry_after") if own is None else own)) is not None:
-        return seconds
-    if (seconds := _seconds(found.get("retry-after-ms"))) is not None:
-        return seconds / 1000
-    if value := found.get("retry-after"):
-        seconds = _seconds(value)
-        return attempt(_until, value) if seconds is None else seconds
-    reset = _seconds(found.get("x-ratelimit-reset") or found.get("ratelimit-reset"))
+    own = stored(exc, "_retry_after") if own is None else own
+    own = own.total_seconds() if isinstance(own, timedelta) else own
+    for seconds in attempt(parse_seconds, own), parse_retry_after(found):
+        if seconds is not None:
+            return seconds
+    reset = parse_seconds(found.get("x-ratelimit-reset") or found.get("ratelimit-reset"))
     if reset is not None and is_spent(found):
         reset = reset / 1000 if reset > 1e12 else reset
         return max(0.0, reset - time.time()) if reset > 1e9 else reset  # a date, or a delay
     asked = regex(r'"retry_?(?:[aA]fter|[dD]elay)": ?"?(\d{1,9}(?:\.\d+)?)').search(text)
     return float(asked[1]) if asked else None
-
-
-def _seconds(value: object) -> float | None:
-    if isinstance(value, timedelta):
-        value = value.total_seconds()
-    if not isinstance(value, str | int | float) or isinstance(value, bool):
-        return None
-    seconds = attempt(float, value)
-    return seconds if seconds is not None and 0 <= seconds < math.inf else None
-
-
-def _until(date: str) -> float:
-    from email.utils import parsedate_to_datetime
-
-    moment = parsedate_to_datetime(date)
-    return max(0.0, moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - time.time())
 
 
 def _serialised(value: object) -> str:

@@ -18,15 +18,16 @@ from dataclasses import dataclass, field, replace
 from pydantic_core import ValidationError
 
 from agentloop import _log
-from agentloop._taxonomy.breaker import CircuitBreaker
+from agentloop._backoff import MAX_WAIT, backoff
+from agentloop._redaction import describe, redact
 from agentloop._taxonomy.builtin import timed_out
-from agentloop._taxonomy.redaction import describe, redact
 from agentloop._taxonomy.registry import ErrorRegistry
 from agentloop._tools import outcomes
+from agentloop._tools.breaker import CircuitBreaker
 from agentloop._tools.invoke import Invocation, invoke
 from agentloop._tools.threads import Slot
 from agentloop._tools.tool import Tool
-from agentloop._tools.tries import MAX_WAIT, Tries, backoff
+from agentloop._tools.tries import Tries
 from agentloop._types.context import Context
 from agentloop._types.events import ToolFinished
 from agentloop._types.exceptions import RunStopped
@@ -193,6 +194,7 @@ def _failure(tool: Tool, error: BaseException, verdict: Verdict) -> Failure:
         rule=verdict.rule,
         retry_after=verdict.retry_after,
         advice=_advice(tool.name, kind, verdict.severity),
+        recognised=verdict.recognised,
         exception=error,
     )
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
 
-from agentloop._taxonomy.redaction import redact
+from agentloop._redaction import redact
 from agentloop._tools.tool import Tool
 from agentloop._types.content import Content, Document, Image, Part, clip
 from agentloop._types.events import ToolFinished

@@ -1,12 +1,8 @@
 """One run's memory of one tool: its transient failures, and whether it was withdrawn."""
 
-import random
 from dataclasses import dataclass
 
 from agentloop._types.stops import Failure
-
-MAX_WAIT = 60
-"""The longest wait, in seconds, before a tool is tried again."""
 
 
 @dataclass(slots=True)
@@ -24,8 +20,3 @@ class Tries:
         elif self.failed_in_step:
             self.used += 1
         self.failed_in_step = self.succeeded_in_step = False
-
-
-def backoff(first: float, failures: int) -> float:
-    """Doubles with each failure. The jitter keeps concurrent runs from returning together."""
-    return min(first * 2.0 ** min(failures - 1, 32) * random.uniform(1, 1.25), MAX_WAIT)

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 
 class Severity(StrEnum):
-    """Who, if anyone, can mend a failed tool call."""
+    """Who, if anyone, can fix a failed tool call."""
 
     FIXABLE = "fixable"
     """Other arguments or another approach could work. The model is shown the error."""
@@ -30,3 +30,6 @@ class Verdict:
     """The request may have taken effect: it met a timeout, a reset or a 5xx."""
     recognised: bool = True
     """False if no rule matched, so that the registry's `unknown` severity applied."""
+    from_text: bool = False
+    """Error text was the only evidence. Such a verdict withdraws the tool, and ends the run only
+    if no tool is left."""

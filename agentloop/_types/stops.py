@@ -44,6 +44,8 @@ class Failure:
     retry_after: float | None = None
     advice: str = ""
     """How to get a different verdict."""
+    recognised: bool = True
+    """False if no rule knew the error."""
     if TYPE_CHECKING:
         exception: BaseException | None = None
         """The live exception, with its traceback. It is not redacted, and never serialised."""

@@ -9,7 +9,7 @@ from fastapi import FastAPI, Request, Response
 
 from agentloop import _log
 from agentloop._loop.history import History
-from agentloop._taxonomy.redaction import describe
+from agentloop._redaction import describe
 from agentloop._types.exceptions import (
     CannotResume,
     ConversationBusy,

@@ -10,8 +10,8 @@ import httpx2
 from mcp import ConnectionClosedError, MCPError, types
 from pydantic import ValidationError
 
+from agentloop._redaction import describe, redact
 from agentloop._taxonomy.builtin import judge
-from agentloop._taxonomy.redaction import describe, redact
 from agentloop._types.exceptions import (
     AgentLoopError,
     FixableError,

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from agentloop._taxonomy.redaction import redact
+from agentloop._redaction import redact
 from agentloop._types.calls import CallArgs, Reply
 from agentloop._types.content import Content, text_of
 from agentloop._types.messages import AssistantMessage, Message, ToolCall, UserMessage, memo

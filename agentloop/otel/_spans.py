@@ -13,7 +13,7 @@ from opentelemetry.metrics import Meter
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 
 from agentloop._loop.run import Run
-from agentloop._taxonomy.redaction import describe
+from agentloop._redaction import describe
 from agentloop._types.calls import CallArgs, Reply
 from agentloop._types.context import Context
 from agentloop._types.events import ToolFinished

@@ -19,7 +19,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 from psycopg_pool import AsyncConnectionPool, PoolClosed, PoolTimeout
 
-from agentloop._taxonomy.redaction import describe
+from agentloop._redaction import describe
 from agentloop._types.exceptions import StoreError
 from agentloop.stores._database import Outage
 

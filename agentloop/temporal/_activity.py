@@ -11,7 +11,7 @@ from temporalio.exceptions import ApplicationError
 
 from agentloop._loop.agent import Agent
 from agentloop._loop.run import Request
-from agentloop._taxonomy.redaction import describe
+from agentloop._redaction import describe
 from agentloop._types.callbacks import resolved
 from agentloop._types.exceptions import CannotResume, ConversationBusy, ModelError, StoreError
 from agentloop._types.messages import UserMessage

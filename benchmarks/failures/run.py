@@ -28,7 +28,7 @@ HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent.parent))
 
 from agentloop import ErrorRegistry  # noqa: E402
-from agentloop._taxonomy.redaction import describe  # noqa: E402
+from agentloop._redaction import describe  # noqa: E402
 
 
 def provoke(case):

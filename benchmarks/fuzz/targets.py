@@ -25,8 +25,8 @@ from agentloop import (
     load_messages,
 )
 from agentloop._providers.sse import EventParser
+from agentloop._redaction import redact
 from agentloop._retry.output import OutputType
-from agentloop._taxonomy.redaction import redact
 from tests.providers import wire
 from tests.providers.server import as_events
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import pytest
 
 from agentloop import ErrorRegistry, Severity
-from agentloop._taxonomy.redaction import MAX_ERROR_CHARS, describe, redact
+from agentloop._redaction import MAX_ERROR_CHARS, describe, redact
 from tests.taxonomy.shapes import caused, http, refused, severity, shaped
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentloop._taxonomy.redaction import describe, redact
+from agentloop._redaction import describe, redact
 from tests.taxonomy.shapes import caused, http, raised
 
 SECRET = "Zq8hunter2Xv41LmPw07Tt"

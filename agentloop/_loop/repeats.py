@@ -10,10 +10,12 @@ tries. Only hashes are kept.
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from agentloop._taxonomy.reading import regex
+from agentloop._tools.tool import Tool
 from agentloop._types.events import ToolFinished
 from agentloop._types.severity import Severity
 from agentloop._types.stops import Failure, StopReason
@@ -26,8 +28,16 @@ _VOLATILE = (
 )
 
 
+class Repetition(NamedTuple):
+    """What a step's repeats call for: a stop, a warning for the model, or neither."""
+
+    stop: StopReason | None = None
+    failure: Failure | None = None
+    warning: str | None = None
+
+
 class Repeats:
-    """After each `observe`, holds either a reason to stop, a warning for the model, or neither."""
+    """One run's memory of its calls."""
 
     def __init__(self, limit: int | None) -> None:
         self._limit = limit
@@ -35,13 +45,10 @@ class Repeats:
         self._by_call: Counter[int] = Counter()
         self._by_tool: dict[str, Counter[int]] = {}
         self._stale_steps = 0
-        self.stop: tuple[StopReason, Failure | None] | None = None
-        self.warning: str | None = None
 
-    def observe(self, step: Iterable[ToolFinished], polls: Callable[[str], bool]) -> None:
+    def observe(self, step: Iterable[ToolFinished], tools: Mapping[str, Tool]) -> Repetition:
         if self._limit is None:
-            return
-        self.stop = self.warning = None
+            return Repetition()
         anything_new = False
         by_call: dict[int, Failure] = {}
         by_tool: dict[int, Failure] = {}
@@ -50,7 +57,7 @@ class Repeats:
             answer = hash((call.name, result.error_type, result.content))
             gist = regex(_VOLATILE).sub("", failure.message) if failure else answer
             exchange = hash((call.name, call.malformed or _canonical(call.arguments), gist))
-            new = exchange not in self._seen or (not result.is_error and polls(call.name))
+            new = exchange not in self._seen or (not result.is_error and tools[call.name].polls)
             anything_new |= new
             self._seen.add(exchange)
             if not result.is_error:
@@ -61,29 +68,24 @@ class Repeats:
                 by_call[exchange] = by_tool[answer] = failure
 
         self._stale_steps = 0 if anything_new else self._stale_steps + 1
+        stop = failed = warning = None
         if self._stale_steps >= 3 * self._limit:
-            self.stop = StopReason.NO_PROGRESS, None
+            stop = StopReason.NO_PROGRESS
         elif self._stale_steps == 3 * self._limit - 1:
-            self.warning = _warning(
-                "Your last calls only repeated earlier ones, with the same results"
-            )
-        for key, failure in by_tool.items():
-            counts = self._by_tool.setdefault(failure.tool, Counter())
-            self._count(counts, key, 3 * self._limit, failure, "the tool")
-        for key, failure in by_call.items():
-            self._count(self._by_call, key, self._limit, failure, "the same call")
-
-    def _count(
-        self, counts: Counter[int], key: int, limit: int, failure: Failure, what: str
-    ) -> None:
-        counts[key] += 1
-        if counts[key] >= limit:
-            rule = f"{failure.rule}; but {what} failed the same way in {counts[key]} steps"
-            self.stop = StopReason.REPEATED_FAILURE, replace(failure, rule=rule)
-        elif counts[key] == limit - 1:
-            self.warning = _warning(
-                f"Your call of {failure.tool[:64]!r} keeps failing the same way"
-            )
+            warning = _warning("Your last calls only repeated earlier ones, with the same results")
+        for what, failures in ("the tool", by_tool), ("the same call", by_call):
+            for key, failure in failures.items():
+                counts, limit = self._by_call, self._limit
+                if failures is by_tool:
+                    counts, limit = self._by_tool.setdefault(failure.tool, Counter()), 3 * limit
+                counts[key] += 1
+                if counts[key] >= limit:
+                    rule = f"{failure.rule}; but {what} failed the same way in {counts[key]} steps"
+                    stop, failed = StopReason.REPEATED_FAILURE, replace(failure, rule=rule)
+                elif counts[key] == limit - 1:
+                    name = failure.tool[:64]
+                    warning = _warning(f"Your call of {name!r} keeps failing the same way")
+        return Repetition(stop, failed, warning)
 
 
 def _warning(observation: str) -> str:

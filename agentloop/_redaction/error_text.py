@@ -2,10 +2,10 @@
 
 from itertools import islice
 
+from agentloop._redaction.secrets import HIDDEN, SCRUBS
 from agentloop._taxonomy import responses
 from agentloop._taxonomy.chain import links, members
 from agentloop._taxonomy.reading import attempt, message, read, regex, stored, string
-from agentloop._taxonomy.secrets import HIDDEN, SCRUBS
 
 MAX_ERROR_CHARS = 2_000
 MAX_MEMBERS = 5
