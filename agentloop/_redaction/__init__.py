@@ -1,4 +1,4 @@
-"""What may be shown of an error: to a model, in a store, in a log or in a trace."""
+"""Removes secrets and tracebacks from error text before a model, store, log or trace gets it."""
 
 from agentloop._redaction.error_text import MAX_ERROR_CHARS, describe, redact
 

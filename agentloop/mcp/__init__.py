@@ -1,4 +1,4 @@
-"""The tools of an MCP server, as tools that an `Agent` takes beside its own."""
+"""Use an MCP server's tools in an `Agent`."""
 
 from agentloop._types.exceptions import missing_extra
 

@@ -1,4 +1,4 @@
-"""`connect`: check its arguments, hold the connection, and declare the server's tools."""
+"""`connect` validates its arguments, keeps the connection open and yields the server's tools."""
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
@@ -10,11 +10,11 @@ from mcp import types
 
 from agentloop._tools.tool import ApprovalRule, Tool
 from agentloop._types.content import Content
-from agentloop.mcp._connection import Connection
-from agentloop.mcp._http import Endpoint
-from agentloop.mcp._listing import Selection, idempotence
+from agentloop.mcp._connection import McpConnection
+from agentloop.mcp._http import HttpConnector
 from agentloop.mcp._results import content_of
-from agentloop.mcp._stdio import Program
+from agentloop.mcp._selection import ToolSelection, idempotent_hint_of
+from agentloop.mcp._stdio import StdioConnector
 
 
 @asynccontextmanager
@@ -35,21 +35,21 @@ async def connect(
     optional: bool = False,
     needs_approval: ApprovalRule = False,
 ) -> AsyncIterator[list[Tool]]:
-    """Connect to an MCP server for the length of an `async with` block, and give its tools.
+    """Connect to an MCP server for the duration of an `async with` block, and yield its tools.
 
     The connection serves any number of concurrent runs. If it is lost, the next call opens it
     again.
 
     Args:
-        server: A command, as a list of its words, or the URL of a streamable HTTP server.
+        server: A command as a list of arguments, or the URL of a streamable HTTP server.
         headers: Sent with every request to a URL.
-        auth: Signs every request to a URL, for credentials that expire.
-        env: A command's environment. It inherits only PATH, HOME and the like.
+        auth: Authenticates every request to a URL. Use it for credentials that expire.
+        env: A command's environment. It inherits only basics such as PATH and HOME.
         cwd: A command's working directory.
-        prefix: Goes before each tool's name, so that two servers' names cannot clash.
-        include: The only tools to take, by the server's names. `*` is a wildcard.
-        exclude: Tools to leave out, likewise.
-        trust_hints: Set each tool's `idempotent` from what the server says about it.
+        prefix: Prepended to each tool's name, so that two servers' names cannot clash.
+        include: The only tools to use, by the server's names. `*` is a wildcard.
+        exclude: Tools to leave out, in the same form as `include`.
+        trust_hints: Set each tool's `idempotent` from the server's annotations.
         connect_timeout: Seconds to start or reach the server and list its tools.
         timeout: As in `tool`, for every tool.
         sequential: As in `tool`, for every tool.
@@ -58,32 +58,32 @@ async def connect(
 
     Raises:
         ServerUnavailable: The server is down, or did not answer in time.
-        ServerRefused: It cannot be used as it is set up: a wrong token, URL or command, say.
+        ServerRefused: The configuration is wrong, such as the token, URL or command.
     """
-    transport: Endpoint | Program
+    connector: HttpConnector | StdioConnector
     if isinstance(server, str):
-        transport = Endpoint(server, headers or {}, auth)
+        connector = HttpConnector(server, headers or {}, auth)
         if env is not None or cwd is not None:
             raise TypeError("env and cwd are for a command. For a URL, pass headers=.")
     else:
-        transport = Program(server, env or {}, cwd)
+        connector = StdioConnector(server, env or {}, cwd)
         if headers is not None or auth is not None:
             raise TypeError("headers and auth are for a URL. For a command, pass env=.")
     if not (isinstance(connect_timeout, int | float) and connect_timeout > 0):
-        raise ValueError(f"connect_timeout is {connect_timeout!r}. Pass seconds above 0.")
+        raise ValueError(f"connect_timeout must be seconds above 0, not {connect_timeout!r}.")
     if not isinstance(trust_hints, bool):
-        raise TypeError(f"trust_hints is {trust_hints!r}. Pass True or False.")
-    selection = Selection(prefix, include, exclude)
+        raise TypeError(f"trust_hints must be True or False, not {trust_hints!r}.")
+    selection = ToolSelection(prefix, include, exclude)
 
-    connection = Connection(transport, connect_timeout)
+    connection = McpConnection(connector, connect_timeout)
     try:
         yield [
             Tool(
                 name=name,
                 description=listed.description or listed.title or "",
                 parameters=listed.input_schema,
-                function=_calling(connection, listed),
-                idempotent=idempotence(listed) if trust_hints else None,
+                function=_tool_function(connection, listed),
+                idempotent=idempotent_hint_of(listed) if trust_hints else None,
                 timeout=timeout,
                 sequential=sequential,
                 optional=optional,
@@ -95,8 +95,8 @@ async def connect(
         await connection.aclose()
 
 
-def _calling(
-    connection: Connection, listed: types.Tool
+def _tool_function(
+    connection: McpConnection, listed: types.Tool
 ) -> Callable[[dict[str, Any]], Awaitable[Content]]:
     async def call(arguments: dict[str, Any]) -> Content:
         return content_of(await connection.call(listed.name, arguments))

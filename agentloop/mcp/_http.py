@@ -1,8 +1,8 @@
-"""A server behind streamable HTTP.
+"""Connects to an MCP server over streamable HTTP.
 
 The SDK reports every HTTP status as the same error, and keeps a cancelled call's request open for
-as long as the server does. It sends each request in its caller's context, so an `Exchange` there
-lets the caller see the response, and hang up.
+as long as the server does. It sends each request in its caller's context, so a `RequestScope`
+in that context lets the caller inspect the response and close the request.
 """
 
 import json
@@ -19,36 +19,36 @@ from mcp.client.streamable_http import streamable_http_client
 MAX_EVENT_BYTES = 32 * 1024 * 1024
 """The SDK's own limit, 1 MiB, is less than one screenshot."""
 
-_exchange: ContextVar["Exchange | None"] = ContextVar("agentloop_mcp_exchange", default=None)
+_scope: ContextVar["RequestScope | None"] = ContextVar("agentloop_mcp_scope", default=None)
 
 
-class Exchange:
-    """The HTTP side of the requests that are made inside its `with` block."""
+class RequestScope:
+    """Records the last HTTP response inside its `with` block, and cancels the request on exit."""
 
     def __init__(self) -> None:
         self.response: httpx2.Response | None = None
-        self._over = False
+        self._closed = False
         self._waiting = anyio.CancelScope()
 
-    def __enter__(self) -> "Exchange":
-        self._token = _exchange.set(self)
+    def __enter__(self) -> "RequestScope":
+        self._token = _scope.set(self)
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        _exchange.reset(self._token)
-        self._over = True
+        _scope.reset(self._token)
+        self._closed = True
         self._waiting.cancel()
 
     @contextmanager
-    def _while_wanted(self, otherwise: type[httpx2.RequestError]) -> Iterator[None]:
-        if not self._over:
+    def cancel_on_exit(self, error_type: type[httpx2.RequestError]) -> Iterator[None]:
+        if not self._closed:
             with anyio.CancelScope() as self._waiting:
                 yield
                 return
-        raise otherwise("The call was cancelled.")
+        raise error_type("The call was cancelled.")
 
 
-class Endpoint:
+class HttpConnector:
     def __init__(self, url: str, headers: Mapping[str, str], auth: httpx2.Auth | None) -> None:
         try:
             parsed = httpx2.URL(url)
@@ -56,8 +56,8 @@ class Endpoint:
             parsed = httpx2.URL()
         if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
             raise ValueError(
-                "A string names an MCP server by its http:// or https:// URL. "
-                'Pass a command as a list of its words: ["uvx", "a-server"].'
+                "A server given as a string must be an http:// or https:// URL. "
+                'Pass a command as a list of arguments: ["uvx", "a-server"].'
             )
         for name, value in headers.items():
             if not (isinstance(value, str) and re.fullmatch(r"([!-~]([ -~]*[!-~])?)?", value)):
@@ -66,20 +66,20 @@ class Endpoint:
                     "ASCII, with no space or newline at either end. Is a token missing?"
                 )
         if not isinstance(auth, httpx2.Auth | None):
-            raise TypeError("auth is an httpx2.Auth. To send a fixed token, pass headers=.")
-        self.name = f"at {parsed.netloc.decode()}"  # its path may hold a secret
+            raise TypeError("auth must be an httpx2.Auth. To send a fixed token, pass headers=.")
+        self.name = f"at {parsed.netloc.decode()}"  # the URL's path may contain a secret
         self._url = url
         self._headers = dict(headers)
         self._auth = auth
 
     @asynccontextmanager
     async def open(self, on_exit: Callable[[], None]) -> AsyncIterator[Any]:
-        """The SDK's pair of streams."""
-        http = _Client(
+        """Yield the read and write streams that the SDK's client needs."""
+        http = _ScopedClient(
             headers=self._headers,
             auth=self._auth,
             timeout=httpx2.Timeout(30, read=None),  # a call's own timeout bounds the wait
-            # A full pool would hold up the very notice that cancels a call.
+            # A full pool would block the notification that cancels a call.
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
         )
         try:
@@ -95,32 +95,34 @@ class Endpoint:
                 await http.aclose()
 
 
-class _Client(httpx2.AsyncClient):
+class _ScopedClient(httpx2.AsyncClient):
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        exchange = _exchange.get()
-        if exchange is None or not _awaits_answer(request):
+        scope = _scope.get()
+        if scope is None or not _is_rpc_request(request):
             return await super().send(request, **options)
-        exchange.response = None
-        with exchange._while_wanted(httpx2.ReadError):
+        scope.response = None
+        with scope.cancel_on_exit(httpx2.ReadError):
             response = await super().send(request, **options)
             if not response.is_success:
-                await response.aread()  # the rules read it
-        exchange.response = response
+                await response.aread()  # the error rules need the body
+        scope.response = response
         if response.headers.get("content-type", "").lower().startswith("text/event-stream"):
-            response.stream = _Events(cast(httpx2.AsyncByteStream, response.stream), exchange)
+            response.stream = _CancellableStream(
+                cast(httpx2.AsyncByteStream, response.stream), scope
+            )
         return response
 
 
-class _Events(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream, exchange: Exchange) -> None:
+class _CancellableStream(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream, scope: RequestScope) -> None:
         self._stream = stream
-        self._exchange = exchange
+        self._scope = scope
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         chunks = aiter(self._stream)
         while True:
-            # After any other error the SDK would open the stream again.
-            with self._exchange._while_wanted(httpx2.SSEError):
+            # The SDK reopens the stream after any error other than SSEError.
+            with self._scope.cancel_on_exit(httpx2.SSEError):
                 chunk = await anext(chunks, None)
             if chunk is None:
                 return
@@ -130,5 +132,5 @@ class _Events(httpx2.AsyncByteStream):
         await self._stream.aclose()
 
 
-def _awaits_answer(request: httpx2.Request) -> bool:
+def _is_rpc_request(request: httpx2.Request) -> bool:
     return request.method == "POST" and json.loads(request.content).keys() >= {"id", "method"}

@@ -1,4 +1,4 @@
-"""A server that runs as a child process."""
+"""Starts an MCP server as a child process, and connects to it over stdio."""
 
 import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -11,7 +11,7 @@ from mcp import StdioServerParameters, stdio_client
 from agentloop.mcp._failures import ServerRefused
 
 
-class Program:
+class StdioConnector:
     def __init__(
         self,
         command: Sequence[str | os.PathLike[str]],
@@ -24,20 +24,20 @@ class Program:
             and all(isinstance(word, str | os.PathLike) for word in command)
         ):
             raise TypeError(
-                'An MCP server is a URL, or a command as a list of strings: ["uvx", "a-server"].'
+                'server must be a URL, or a command as a list of strings: ["uvx", "a-server"].'
             )
         for name, value in env.items():
             if not isinstance(value, str):
-                raise TypeError(f"env[{name!r}] is a {type(value).__name__}. Pass a string.")
+                raise TypeError(f"env[{name!r}] must be a string, not {type(value).__name__}.")
         program, *arguments = map(os.fspath, command)
-        self.name = repr(os.path.basename(program))  # its arguments may hold a secret
+        self.name = repr(os.path.basename(program))  # the arguments may contain a secret
         self._parameters = StdioServerParameters(
             command=program, args=arguments, env=dict(env), cwd=os.fspath(cwd) if cwd else None
         )
 
     @asynccontextmanager
     async def open(self, on_exit: Callable[[], None]) -> AsyncIterator[Any]:
-        """The SDK's pair of streams. The SDK tells nobody of an exit between calls; this does."""
+        """Yield the SDK's read and write streams. Call `on_exit` when the process's output ends."""
         async with AsyncExitStack() as stack:
             try:
                 # With no errlog it inherits the real stderr; sys.stderr may not be a file.

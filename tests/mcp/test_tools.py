@@ -105,7 +105,7 @@ async def test_a_rule_can_make_an_error_result_unfixable(tools):
     assert (await by_name.run("go")).stop_reason is StopReason.UNFIXABLE_ERROR
 
 
-async def test_names_that_providers_refuse_are_mended_whatever_their_order():
+async def test_names_that_providers_refuse_are_replaced_whatever_their_order():
     names = ["a.b", "a/b", "a_b", "files.read", "3d", "天気", "予報", "x" * 70, "x" * 71, "a b"]
     seen = []
     for listed in (names, names[::-1]):
@@ -151,7 +151,7 @@ async def test_an_endless_list_is_refused():
 @pytest.mark.parametrize(
     ("server", "settings", "words"),
     [
-        ("uvx a-server", {}, "list of its words"),
+        ("uvx a-server", {}, "list of arguments"),
         ("http://", {}, "URL"),
         ([], {}, "list of strings"),
         (["server", 8000], {}, "list of strings"),

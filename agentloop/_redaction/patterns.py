@@ -1,4 +1,4 @@
-"""The forms that secrets and tracebacks take in error text, as patterns and their replacements.
+"""Regular expressions that match secrets and tracebacks, each with its replacement.
 
 Every pattern starts at a literal or at the start of a word, and repeats are bounded or consume
 what they scan, so the time is linear in the text.
@@ -17,8 +17,8 @@ _OPEN = rf"b?{_QUOTE}"
 _QUOTED = (
     r"""(?P<open>b?(?P<quote>\\{0,3}["']))(?:(?!(?P=quote))(?:\\.|[^\n]))*+(?P<close>(?P=quote))?"""
 )
-_KEPT = rf"\g<lead>\g<open>{HIDDEN}\g<close>"
-_LEAD = rf"\g<lead>{HIDDEN}"
+_HIDE_QUOTED = rf"\g<lead>\g<open>{HIDDEN}\g<close>"
+_HIDE_VALUE = rf"\g<lead>{HIDDEN}"
 _BARE = r"""[^\s"'&]*[^\s"'&,;)\]}\\]"""
 # "password: must be longer" is advice, and the model needs it.
 _PROSE = (
@@ -28,7 +28,7 @@ _PROSE = (
 _LINE = r"(?:\n|\\n)"
 _REST = r"(?:(?!\\n)[^\n])*+"
 
-SCRUBS = (
+SUBSTITUTIONS = (
     # Terminal escapes and characters that a database or an encoder would refuse
     (r"\x1b\[[0-9;?]{0,30}[a-zA-Z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", ""),
     (r"[\ud800-\udfff]", "\ufffd"),
@@ -53,80 +53,83 @@ SCRUBS = (
         HIDDEN,
     ),
     # Credentials in a URL or DSN. A password may hold `/` or `@`, but a port is not a password.
-    (r"(?P<lead>:(?://|\\/\\/))[^\s/:]{0,256}:(?!\d{1,5}[/?'\",)])\S{0,1024}(?=@)", _LEAD),
-    (r"(?P<lead>:(?://|\\/\\/))[^\s/?'\"]{1,2048}(?=@)", _LEAD),
-    (r"(?P<lead>://)[\w.-]{1,64}:(?!\d{1,5}[/?])[^\n@/]{1,64}(?=@[\w.-]+[:/])", _LEAD),
-    (r"(?i)(?P<lead>%3A%2F%2F)[\w.%-]{1,512}?(?=%40)", _LEAD),
+    (r"(?P<lead>:(?://|\\/\\/))[^\s/:]{0,256}:(?!\d{1,5}[/?'\",)])\S{0,1024}(?=@)", _HIDE_VALUE),
+    (r"(?P<lead>:(?://|\\/\\/))[^\s/?'\"]{1,2048}(?=@)", _HIDE_VALUE),
+    (r"(?P<lead>://)[\w.-]{1,64}:(?!\d{1,5}[/?])[^\n@/]{1,64}(?=@[\w.-]+[:/])", _HIDE_VALUE),
+    (r"(?i)(?P<lead>%3A%2F%2F)[\w.%-]{1,512}?(?=%40)", _HIDE_VALUE),
     (
         r"(?<![\w/:.-])(?P<lead>(?!mailto:)[\w.-]{1,64}[:/])(?!/)[^\s@'\"]{1,256}"
         r"(?=@(?:tcp\(|unix\(|//|(?!sha\d)[\w.-]{1,253}(?::\d|/)))",
-        _LEAD,
+        _HIDE_VALUE,
     ),
-    (r"(?P<lead>nonnumeric port: ')[^\n]{1,256}(?=@)", _LEAD),
+    (r"(?P<lead>nonnumeric port: ')[^\n]{1,256}(?=@)", _HIDE_VALUE),
     # Query values, and secrets that are part of a path
     (
         r"(?P<lead>(?:[?&]|&amp;|\\u0026)[\w.%$\[\]-]{1,100}=)(?:[^\s&\"'<>]|'(?=[\w%]))*"
         r"[^\s&\"'<>),.:\\]",
-        _LEAD,
+        _HIDE_VALUE,
     ),
-    (r"(?P<lead>/(?:services|workflows|triggers)/T[A-Z0-9]{2,20}/)[\w/-]+", _LEAD),
+    (r"(?P<lead>/(?:services|workflows|triggers)/T[A-Z0-9]{2,20}/)[\w/-]+", _HIDE_VALUE),
     (
         r"(?P<lead>/api/(?:v\d+/)?webhooks/\d+/|/webhookb2/|/bot(?=\d{5,12}(?::|%3A)))[\w:%@/-]+",
-        _LEAD,
+        _HIDE_VALUE,
     ),
     # Headers
     (
         rf"(?i)(?P<lead>\b(?:authorization|(?:set-)?cookie)(?::[ \t]*+|=))"
         rf"(?!{_OPEN}|{_PROSE}[ ][a-z]+\s)"
         r"(?:[^\n\"'\\]|(?<==)\"[^\"\n]{0,500}\")+",
-        _LEAD,
+        _HIDE_VALUE,
     ),
     (
         r"(?P<lead>\b(?i:bearer)(?:[ \t]+|%20))(?![A-Za-z][a-z]{0,13}(?:[\s,=]|\.?$|\.\s))"
         r"[\w.~+/=:|%-]{3,}",
-        _LEAD,
+        _HIDE_VALUE,
     ),
     (
         r"(?P<lead>\b(?:Basic|Token|Bot|ApiKey) )"
         r"(?=[a-zA-Z]{0,200}[\d+=]|[a-z]{0,9}[A-Z]\w{1,30}[A-Z])"
         r"[\w.+/=-]{12,}",
-        _LEAD,
+        _HIDE_VALUE,
     ),
-    (rf"(?i)(?P<lead>header value:? ){_QUOTED}", _KEPT),
+    (rf"(?i)(?P<lead>header value:? ){_QUOTED}", _HIDE_QUOTED),
     # A value by its name: in a dict, a pair, a call, a DSN, a command line, SQL or XML
     (
         rf"(?i)(?P<lead>(?:{_NAME}|cookie)(?:{_QUOTE})?"
         rf" {{0,8}}(?:=>|[:=])\s?\[?)" + _QUOTED,
-        _KEPT,
+        _HIDE_QUOTED,
     ),
-    (rf"(?i)(?P<lead>(?:\({_OPEN}|--)[\w-]{{0,40}}(?:{_NAME}|cookie){_QUOTE}, ){_QUOTED}", _KEPT),
-    (rf"(?i)(?P<lead>(?:--[\w-]{{0,40}}{_NAME}|\bpassword|identified by) ){_QUOTED}", _KEPT),
-    (rf"(?i)(?P<lead>\bauth=\({_OPEN}[^'\"\n]{{0,100}}{_QUOTE}, ){_QUOTED}", _KEPT),
-    (rf"(?i)(?P<lead>{_NAME}=)\{{[^}}\n]{{0,256}}\}}", _LEAD),
-    (rf"(?i)(?P<lead>{_NAME} ?= ?)(?!{_OPEN}|=|{_PROSE}){_BARE}", _LEAD),
-    (rf"(?i)(?P<lead>--[\w-]{{0,40}}{_NAME} )(?!-|{_PROSE}){_BARE}", _LEAD),
+    (
+        rf"(?i)(?P<lead>(?:\({_OPEN}|--)[\w-]{{0,40}}(?:{_NAME}|cookie){_QUOTE}, ){_QUOTED}",
+        _HIDE_QUOTED,
+    ),
+    (rf"(?i)(?P<lead>(?:--[\w-]{{0,40}}{_NAME}|\bpassword|identified by) ){_QUOTED}", _HIDE_QUOTED),
+    (rf"(?i)(?P<lead>\bauth=\({_OPEN}[^'\"\n]{{0,100}}{_QUOTE}, ){_QUOTED}", _HIDE_QUOTED),
+    (rf"(?i)(?P<lead>{_NAME}=)\{{[^}}\n]{{0,256}}\}}", _HIDE_VALUE),
+    (rf"(?i)(?P<lead>{_NAME} ?= ?)(?!{_OPEN}|=|{_PROSE}){_BARE}", _HIDE_VALUE),
+    (rf"(?i)(?P<lead>--[\w-]{{0,40}}{_NAME} )(?!-|{_PROSE}){_BARE}", _HIDE_VALUE),
     (
         rf"(?i)(?P<lead>{_NAME}(?: provided)?(?:{_QUOTE})?: {{0,8}})(?!{_OPEN}|{_PROSE}|[\[{{])"
         rf"(?=\S{{5}}){_BARE}",
-        _LEAD,
+        _HIDE_VALUE,
     ),
     (
         r"(?i)(?P<lead>\b(?:api[ _-]?key|token|secret) ['\"`]?)(?=[a-z_-]{0,60}\d)[\w.+/=-]{16,}",
-        _LEAD,
+        _HIDE_VALUE,
     ),
-    (rf"(?i)(?P<lead><[\w:]{{0,30}}{_NAME}(?:provided)?>)[^<]+", _LEAD),
-    (rf"(?i)(?P<lead>{_NAME}\n[^\n]{{0,300}}?input_value=){_QUOTED}", _KEPT),
+    (rf"(?i)(?P<lead><[\w:]{{0,30}}{_NAME}(?:provided)?>)[^<]+", _HIDE_VALUE),
+    (rf"(?i)(?P<lead>{_NAME}\n[^\n]{{0,300}}?input_value=){_QUOTED}", _HIDE_QUOTED),
     (
         r"(?P<lead>(?<![\w-])(?:-u|--user|--proxy-user)(?:', '| |=)['\"]?"
         r"[^\s:'\"]{0,100}:)[^\s'\"]+",
-        _LEAD,
+        _HIDE_VALUE,
     ),
-    (r"(?P<lead>\b(?:mysql|mariadb)\w{0,10}\b[^\n]{0,200}?[ ']-p)[^\s'\"]+", _LEAD),
+    (r"(?P<lead>\b(?:mysql|mariadb)\w{0,10}\b[^\n]{0,200}?[ ']-p)[^\s'\"]+", _HIDE_VALUE),
     (
         r"(?P<lead>\b(?:(?:sshpass|login|mongo\w{0,8})\b[^\n]{0,100}?[ ']-p"
         r"|redis-cli[^\n]{0,100}?[ ']-a)"
         r"(?:', '| ))[^\s'\"]+",
-        _LEAD,
+        _HIDE_VALUE,
     ),
     # Keys of a well-known shape
     (
