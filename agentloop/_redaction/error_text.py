@@ -14,8 +14,6 @@ MAX_MEMBERS = 5
 _CUT = " [...] "
 _MARGIN = 8_000
 _UNINFORMATIVE = (
-    (
-)
     r"\s*|RetryError\[.{0,200}|(?:Connection error|Request timed out)\.?|<.{0,200} at 0x\w+>"
 )
 
