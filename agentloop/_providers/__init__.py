@@ -1,1 +1,1 @@
-"""Talking to model providers: the client, HTTP, and one pure codec per wire API."""
+"""Access to model providers: the client, HTTP, and one pure codec per wire API."""

@@ -13,9 +13,9 @@ import anyio
 
 from agentloop import _log
 from agentloop._backoff import MAX_WAIT, backoff
+from agentloop._providers.adjustments import SettingRefused
 from agentloop._providers.connections import forget_closed
-from agentloop._providers.prices import Rates, unpriced
-from agentloop._providers.refusals import SettingRefused
+from agentloop._providers.prices import Rates, unpriced_error
 from agentloop._types.calls import CallArgs, Emit, Model, Reply, name_of
 from agentloop._types.context import Wrapper
 from agentloop._types.events import Discarded, Event, TextDelta, ThinkingDelta
@@ -131,7 +131,7 @@ class Attempts:
         except ModelError:
             return  # no key: it can spend nothing, and says so when its turn comes
         if not await sender.is_priced():
-            raise unpriced(sender.name)
+            raise unpriced_error(sender.name)
 
     async def _retried(self, args: CallArgs) -> Reply:
         self._dropped = frozenset()
@@ -203,7 +203,7 @@ class Attempts:
             raise
         cost = await sender.cost(reply.usage)
         if cost is None and self.caps_cost:
-            raise unpriced(sender.name)
+            raise unpriced_error(sender.name)
         await self._show(reply)
         return _completed(reply, sender.name, cost)
 

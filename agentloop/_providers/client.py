@@ -4,17 +4,18 @@ import math
 from collections.abc import Mapping
 from typing import Any, Self
 
+from agentloop._providers.adjustment_cache import AdjustmentCache
 from agentloop._providers.attempts import AroundRequest, Attempts, Gate, OwnModel, Sender
 from agentloop._providers.connections import Connections, Http
-from agentloop._providers.prefixes import VENDORS
 from agentloop._providers.prices import Prices, family_of, rates_by_name
 from agentloop._providers.provider import Provider, environment_of, from_environment
+from agentloop._providers.vendors import VENDORS
 from agentloop._types.calls import CallArgs, Emit, Model, Reply, name_of
 from agentloop._types.context import Wrappers
 
 _MAX_ROUTES = 256
 _NO_WRAPPERS = Wrappers()
-_REFUSED_TO_ONE_CALL: dict[str, frozenset[str]] = {}
+_REFUSED_TO_ONE_CALL = AdjustmentCache()
 
 
 class Client:
@@ -79,7 +80,7 @@ class Client:
         # Copies share the rest.
         self._connections = Connections(http)
         self._gate = Gate(max_concurrency) if max_concurrency else None
-        self._refused: dict[str, frozenset[str]] = {}
+        self._refused = AdjustmentCache()
         self._wrappers = _NO_WRAPPERS
 
     def replace(self, **changes: Any) -> Self:
@@ -177,9 +178,9 @@ class Client:
         known = self._routes.get(model)
         if known is not None and known[0] == environment:
             return known[1]
-        from agentloop._providers.route import Route
+        from agentloop._providers.remote_model import RemoteModel
 
-        route = Route(
+        route = RemoteModel(
             model,
             provider or from_environment(prefix),
             connections=self._connections,

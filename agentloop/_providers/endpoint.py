@@ -1,15 +1,15 @@
-"""The addresses and headers of one model at one provider, and the secrets among them."""
+"""The URLs and headers of one model at one provider, and the secrets that they contain."""
 
 import re
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
 import httpx
 
-from agentloop._providers.prefixes import Vendor
 from agentloop._providers.provider import Provider
+from agentloop._providers.vendors import Vendor
 from agentloop._redaction import redact
 
-ANTHROPIC_VERSION = "2023-06-01"  # later ones refuse `temperature` for every model
+ANTHROPIC_VERSION = "2023-06-01"  # later versions refuse `temperature` for every model
 
 _PLAIN_HEADERS = {
     "accept",
@@ -25,8 +25,9 @@ _PLAIN_HEADERS = {
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-class Endpoint:
+class ModelEndpoint:
     def __init__(self, provider: Provider, vendor: Vendor, model: str) -> None:
+        self.provider = provider
         base = urlsplit(provider.base_url or vendor.base_url)
         host = base.netloc.rpartition("@")[2]
         self.urls = tuple(
@@ -39,9 +40,9 @@ class Endpoint:
                 ),
             )
         )
-        """Without streaming, and with it."""
+        """The URL for a plain request, then the URL for a streaming one."""
         self.origin = self.urls[0].scheme, self.urls[0].host, self.urls[0].port
-        self.is_vendors_own = self.urls[0].host == urlsplit(vendor.base_url).hostname
+        self.is_official_host = self.urls[0].host == urlsplit(vendor.base_url).hostname
         self.auth = provider.auth
         password = unquote(base.password or "")
         if self.auth is None and (base.username or password):
@@ -58,11 +59,11 @@ class Endpoint:
             scheme = "Bearer " if vendor.key_header == "authorization" else ""
             headers[vendor.key_header] = scheme + provider.api_key
         self.headers = httpx.Headers(headers | dict(provider.headers))
-        queried = [value for value in self.urls[0].params.values() if len(value) >= 16]
-        self._secrets = [provider.api_key or "", password, *queried]
+        query_secrets = [value for value in self.urls[0].params.values() if len(value) >= 16]
+        self._secrets = [provider.api_key or "", password, *query_secrets]
 
-    def safe(self, text: str, sent: httpx.Headers) -> str:
-        """Provider text without the credentials that were sent, which a server may echo."""
+    def redact(self, text: str, sent: httpx.Headers) -> str:
+        """Remove the request's credentials from provider text, because a server may echo them."""
         values = [value for name, value in sent.items() if name not in _PLAIN_HEADERS]
         tokens = [token for value in values if len(token := value.rpartition(" ")[2]) >= 8]
         for secret in sorted(filter(None, {*self._secrets, *tokens}), key=len, reverse=True):

@@ -1,4 +1,4 @@
-"""What a call cost, from the user's prices or from the genai-prices table."""
+"""Computes the cost of a call, from the user's prices or from the genai-prices table."""
 
 import asyncio
 import functools
@@ -17,7 +17,7 @@ from agentloop._types.usage import Usage
 
 Prices: TypeAlias = Mapping[str, Mapping[str, float] | tuple[float, float]]
 
-# The table is slow to load, so a server that is not a vendor's own is looked up only for these.
+# The table is slow to load, so only these model names are looked up for a third-party server.
 _FAMILIES = (
     (re.compile(r"gpt-\d|chatgpt-|o\d(-|$)|codex-"), "openai"),
     (re.compile(r"claude-"), "anthropic"),
@@ -49,7 +49,7 @@ class Rates:
 
 def rates_by_name(prices: Prices) -> dict[str, Rates]:
     if not isinstance(prices, Mapping):
-        raise TypeError(f"prices is a dict by model name, not a {type(prices).__name__}.")
+        raise TypeError(f"prices must be a dict by model name, not a {type(prices).__name__}.")
     return {name: _rates(name, price) for name, price in prices.items()}
 
 
@@ -62,18 +62,18 @@ def _rates(name: str, price: object) -> Rates:
         and all(isinstance(rate, int | float) and 0 <= rate < math.inf for rate in price.values())
     ):
         raise ValueError(
-            f"The price of {name!r} cannot be read. Give US dollars per million tokens, as "
+            f"The price of {name!r} is invalid. Give US dollars per million tokens, as "
             '{"input": 3, "output": 15}, with "cached" and "cache_write" if they differ.'
         )
     return Rates(**price)
 
 
-def unpriced(name: str) -> ValueError:
-    mend = f'Pass Client(prices={{{name!r}: {{"input": ..., "output": ...}}}})'
+def unpriced_error(name: str) -> ValueError:
+    advice = f'Pass Client(prices={{{name!r}: {{"input": ..., "output": ...}}}})'
     if not _installed():
-        mend += ', or get the price table: in your clone of agentloop, pip install ".[prices]"'
+        advice += ', or get the price table: in your clone of agentloop, pip install ".[prices]"'
     return ValueError(
-        f"The run has a cost limit, but the cost of {name!r} is unknown. {mend}. "
+        f"The run has a cost limit, but the cost of {name!r} is unknown. {advice}. "
         "Prices are US dollars per million tokens, and the model must report its tokens."
     )
 
@@ -82,8 +82,8 @@ def family_of(model: str) -> str | None:
     return next((vendor for pattern, vendor in _FAMILIES if pattern.match(model)), None)
 
 
-class Listing:
-    """A model's place in the table. Making one starts the table loading, in a thread."""
+class PriceTableEntry:
+    """A model's entry in the price table. Creating one starts loading the table in a thread."""
 
     def __init__(self, price_id: str, model: str) -> None:
         self._price_id = price_id

@@ -1,4 +1,4 @@
-"""Where a prefix's requests go, and with what credentials."""
+"""`Provider`: the server and the credentials that a model prefix uses."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from agentloop._providers.prefixes import COMPATIBLE, VENDORS, Vendor
+from agentloop._providers.vendors import COMPATIBLE, VENDORS, Vendor
 from agentloop._types.exceptions import ModelError
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -19,14 +19,14 @@ _HEADER_VALUE = re.compile(r"[\t -~]*")
 class Provider:
     """A server, for `Client(providers={"prefix": Provider(...)})`.
 
-    It takes nothing from the environment.
+    It does not read environment variables.
 
     Attributes:
         api: The built-in prefix whose wire API the server speaks: "openai" (Responses),
             "openai-chat", "anthropic" or "gemini", or a dialect such as "mistral".
         base_url: The server's address. The default is the vendor's own.
         api_key: Sent in the header that the API expects. With None, no key is sent.
-        headers: Added to every request, in place of agentloop's own of the same name.
+        headers: Added to every request, replacing default headers of the same name.
         auth: Signs every request, for tokens that rotate.
     """
 
@@ -46,11 +46,11 @@ class Provider:
         if self.api_key is not None:
             object.__setattr__(self, "api_key", _checked_value(self.api_key, "api_key"))
         if not isinstance(self.auth, httpx.Auth | None):
-            raise TypeError(f"auth is an httpx.Auth, not a {type(self.auth).__name__}.")
+            raise TypeError(f"auth must be an httpx.Auth, not a {type(self.auth).__name__}.")
         headers = {}
         for name, value in dict(self.headers or {}).items():
             if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
-                raise ValueError("A name in headers is not legal in HTTP. Use letters and '-'.")
+                raise ValueError("headers has an invalid HTTP header name. Use letters and '-'.")
             headers[name.lower()] = _checked_value(value, f"The header {name}")
         object.__setattr__(self, "headers", headers)
 
@@ -60,12 +60,12 @@ class Provider:
 
 
 def environment_of(prefix: str) -> tuple[str, ...]:
-    """The values that `from_environment` depends on."""
+    """The environment values that `from_environment` depends on."""
     return tuple([os.environ.get(name, "") for name in _VARIABLES[prefix]])
 
 
 def from_environment(prefix: str) -> Provider:
-    """A built-in provider as the environment sets it up, or a `ModelError` naming what it lacks."""
+    """Build a built-in provider from the environment. Raises `ModelError` for a missing setting."""
     vendor = VENDORS[prefix]
     found = {name: text for name in _VARIABLES[prefix] if (text := os.getenv(name, "").strip())}
     try:
@@ -91,7 +91,7 @@ def from_environment(prefix: str) -> Provider:
 
 
 def vendor_of(prefix: str, provider: Provider) -> Vendor:
-    """The dialect to speak. A plain "openai-chat" takes that of its prefix or its host."""
+    """Choose the dialect. For "openai-chat", the prefix or the host selects it."""
     if provider.api != "openai-chat":
         return VENDORS[provider.api]
     if prefix != "openai-chat" and prefix in VENDORS and VENDORS[prefix].wire == "chat":
@@ -101,25 +101,25 @@ def vendor_of(prefix: str, provider: Provider) -> Vendor:
     return _CHAT_HOSTS.get(urlsplit(provider.base_url).hostname, COMPATIBLE)
 
 
-def _checked_url(url: object, what: str) -> str:
+def _checked_url(url: object, setting: str) -> str:
     text = str(url).strip()
     try:
         parsed = httpx.URL(text)
-        legal = parsed.scheme in ("http", "https") and parsed.host and urlsplit(text).port != 0
+        valid = parsed.scheme in ("http", "https") and parsed.host and urlsplit(text).port != 0
     except (httpx.InvalidURL, ValueError):
-        legal = False
-    if not legal:
-        # The text is left out, since an address can hold credentials.
-        raise ValueError(f"{what} is not an HTTP address. Write it as https://host/path.")
+        valid = False
+    if not valid:
+        # The URL is not quoted, because it may contain credentials.
+        raise ValueError(f"{setting} is not an HTTP address. Write it as https://host/path.")
     return text
 
 
-def _checked_value(value: object, what: str) -> str:
+def _checked_value(value: object, setting: str) -> str:
     if not isinstance(value, str):
-        raise TypeError(f"{what} is a string, not a {type(value).__name__}.")
+        raise TypeError(f"{setting} must be a string, not a {type(value).__name__}.")
     text = value.strip().removeprefix("\ufeff")
     if not _HEADER_VALUE.fullmatch(text):
-        raise ValueError(f"{what} holds a line break or a non-ASCII character. Remove it.")
+        raise ValueError(f"{setting} contains a line break or a non-ASCII character. Remove it.")
     return text
 
 

@@ -1,13 +1,13 @@
-"""Server-sent events: bytes in, the data of each event out, in linear time.
+"""Parses server-sent events from bytes, in linear time.
 
-Lines are split as bytes, since text would also split at U+2028, which JSON may hold raw.
+Lines are split as bytes, because text would also split at U+2028, which JSON may contain.
 """
 
 _BOM = b"\xef\xbb\xbf"
 
 
 class EventParser:
-    """An error that a server frames in its own way comes out as `{"error": ...}`."""
+    """Returns each event's data. Errors in non-standard framing come out as `{"error": ...}`."""
 
     def __init__(self) -> None:
         self._partial: list[bytes] = []
@@ -35,7 +35,7 @@ class EventParser:
             if line.startswith(b"data:"):
                 data.append(line[5:])
             elif line:
-                self._other(line)
+                self._read_other_line(line)
             elif len(data) == 1 and not (self._is_error or self._unframed):
                 events.append(data.pop())
             elif data or self._unframed or self._is_error:
@@ -43,10 +43,10 @@ class EventParser:
         return events
 
     def close(self) -> list[bytes]:
-        """The last event, if no blank line followed it. It may be cut short."""
+        """Return the last event if no blank line followed it. It may be incomplete."""
         return self.feed(b"\n\n")
 
-    def _other(self, line: bytes) -> None:
+    def _read_other_line(self, line: bytes) -> None:
         line = line.removeprefix(_BOM)
         if line.startswith(b"event:"):
             self._is_error = line[6:].strip() == b"error"

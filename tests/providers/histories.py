@@ -1,4 +1,4 @@
-"""A hypothesis strategy for valid histories, with everything awkward that one may hold."""
+"""A hypothesis strategy for valid histories, including every awkward kind of content."""
 
 from hypothesis import strategies as st
 

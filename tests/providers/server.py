@@ -14,7 +14,7 @@ CUT = object()
 
 
 @dataclass
-class Canned:
+class ScriptedReply:
     chunks: object
     """Bytes, pauses in seconds, HANG and CUT."""
     status: int = 200
@@ -34,7 +34,7 @@ class Received:
 
 def as_json(body, status=200, **headers):
     headers = {name.replace("_", "-"): value for name, value in headers.items()}
-    return Canned(
+    return ScriptedReply(
         [json.dumps(body).encode()], status, {"content-type": "application/json"} | headers
     )
 
@@ -43,7 +43,7 @@ def as_events(*events):
     def framed(event):
         return f"data: {json.dumps(event)}\n\n".encode() if isinstance(event, dict) else event
 
-    return Canned(list(map(framed, events)), 200, {"content-type": "text/event-stream"})
+    return ScriptedReply(list(map(framed, events)), 200, {"content-type": "text/event-stream"})
 
 
 class Server:

@@ -118,12 +118,14 @@ async def test_a_missing_key_is_named_at_the_first_request_and_found_once_set(se
 async def test_a_key_that_cannot_be_a_header_is_named_but_not_shown(server, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     monkeypatch.setenv("OPENAI_API_KEY", "hush\nhush")
-    with pytest.raises(ModelError, match="OPENAI_API_KEY holds a line break") as caught:
+    with pytest.raises(ModelError, match="OPENAI_API_KEY contains a line break") as caught:
         await get_response("Hi", model="openai:m")
     assert "hush" not in str(caught.value)
 
 
-async def test_a_compatible_server_needs_no_key_and_a_provider_borrows_none(server, monkeypatch):
+async def test_a_compatible_server_needs_no_key_and_a_provider_ignores_the_environments(
+    server, monkeypatch
+):
     server.replies = [text_reply()]
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     await get_response("Hi", model="openai-chat:m")
@@ -162,7 +164,7 @@ async def test_tenants_share_connections_but_not_keys_or_cookies(server, http):
 
 
 @pytest.mark.parametrize(
-    ("build", "mend"),
+    ("build", "advice"),
     [
         (lambda: Agent("antropic:x"), "Did you mean 'anthropic:x'"),
         (lambda: Agent("google:x"), "Did you mean 'gemini:x'"),
@@ -182,8 +184,8 @@ async def test_tenants_share_connections_but_not_keys_or_cookies(server, http):
         (lambda: Provider(api="openai", headers={"a": "b\r\nc: d"}), "line break"),
     ],
 )
-def test_a_mistake_names_its_mend(build, mend):
-    with pytest.raises((ValueError, TypeError), match=mend):
+def test_an_invalid_setting_raises_with_advice(build, advice):
+    with pytest.raises((ValueError, TypeError), match=advice):
         build()
 
 

@@ -1,4 +1,4 @@
-"""How a reply ends in each API, and what it used."""
+"""How a reply ends in each API, and its token usage."""
 
 import contextlib
 
@@ -16,8 +16,8 @@ from tests.providers.wire import (
     decoded,
     exchange,
     message,
+    message_item,
     response,
-    said,
     text_events,
     thinking_calls,
 )
@@ -83,7 +83,7 @@ async def test_a_refusal_is_found_whatever_the_finish_reason(api, body, text):
         ("gemini", "OTHER", "invalid_response"),
     ],
 )
-async def test_a_fault_given_as_a_finish_reason_is_an_error(api, how, kind):
+async def test_a_failure_given_as_a_finish_reason_is_an_error(api, how, kind):
     with pytest.raises(ModelError) as caught:
         await decoded(api, as_json(ended(api, how)))
     assert caught.value.kind == kind
@@ -161,25 +161,25 @@ async def test_usage_includes_cached_and_reasoning_tokens(api, body):
     ("fields", "finish"), [({}, "length"), ({"incomplete_details": None}, "stop")]
 )
 async def test_a_response_at_its_token_limit_is_cut_off_if_the_server_cannot_say(fields, finish):
-    body = response(said("Once upon"), usage={"output_tokens": 16}, **fields)
+    body = response(message_item("Once upon"), usage={"output_tokens": 16}, **fields)
     reply, _ = await exchange("openai", as_json(body), max_tokens=16)
     assert reply.finish_reason == finish
 
 
 @pytest.mark.parametrize("reason", ["NO_IMAGE", "PUP_LIMITED_DISABLED"])
-async def test_gemini_declining_in_other_words_is_a_refusal(reason):
+async def test_gemini_declining_with_another_finish_reason_is_a_refusal(reason):
     assert (await decoded("gemini", as_json(candidate(finish=reason)))).finish_reason == "refusal"
 
 
-async def test_a_reply_that_the_server_aborted_is_no_answer():
+async def test_a_reply_that_the_server_aborted_is_an_error():
     with pytest.raises(ModelError, match="abort"):
         await decoded("openai-chat", as_json(completion("abort", content="The total is 1")))
 
 
 @pytest.mark.parametrize(("max_tokens", "streamed"), [(21_000, None), (32_000, True)])
 async def test_a_reply_that_may_take_long_is_streamed_from_anthropic(max_tokens, streamed):
-    canned = as_events(*text_events("anthropic", "Hi"))
-    reply, body = await exchange("anthropic", canned, max_tokens=max_tokens)
+    scripted = as_events(*text_events("anthropic", "Hi"))
+    reply, body = await exchange("anthropic", scripted, max_tokens=max_tokens)
     assert (reply.message.text, body.get("stream")) == ("Hi", streamed)
 
 
@@ -193,7 +193,7 @@ async def test_a_reply_that_may_take_long_is_streamed_from_anthropic(max_tokens,
         ("seed", "Unrecognized request argument supplied: seed", True),
     ],
 )
-async def test_an_option_is_dropped_only_if_it_is_named_and_guards_nothing(
+async def test_an_option_is_dropped_only_if_it_is_named_and_is_not_a_safeguard(
     server, option, said, dropped
 ):
     server.replies = [as_json({"error": {"message": said}}, 400), as_json(completion(content="Hi"))]

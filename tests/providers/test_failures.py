@@ -19,7 +19,7 @@ from agentloop import (
     TextDelta,
     get_response,
 )
-from tests.providers.server import CUT, HANG, Canned, Server, as_events, as_json
+from tests.providers.server import CUT, HANG, ScriptedReply, Server, as_events, as_json
 from tests.providers.wire import APIS, DONE, ask, chunk, response, text_events, text_reply
 
 each_api = pytest.mark.parametrize("api", APIS)
@@ -85,7 +85,7 @@ async def failure(client, **fields):
         (error(429, headers={"retry-after": "61"}), "rate_limit"),
     ],
 )
-async def test_what_cannot_succeed_is_sent_once(server, reply, kind):
+async def test_a_permanent_failure_is_not_retried(server, reply, kind):
     server.replies = [reply]
     assert (await failure(server.client())).kind == kind
     assert len(server.requests) == 1
@@ -104,11 +104,11 @@ async def test_what_cannot_succeed_is_sent_once(server, reply, kind):
         ("openai", error(408), "timeout"),
         ("openai", error(400, headers={"x-should-retry": "true"}), "invalid_request"),
         ("anthropic", error(529), "overloaded"),
-        ("openai", Canned([b"<html>Bad gateway"], 502), "server"),
-        ("openai", Canned([b"{", CUT], 503), "overloaded"),
-        ("openai", Canned([b"<html>Sign in"], 200), "invalid_response"),
-        ("openai", Canned([b"x"], 200, {"content-encoding": "gzip"}), "invalid_response"),
-        ("openai", Canned([b"{", CUT], 200, JSON), "connection"),
+        ("openai", ScriptedReply([b"<html>Bad gateway"], 502), "server"),
+        ("openai", ScriptedReply([b"{", CUT], 503), "overloaded"),
+        ("openai", ScriptedReply([b"<html>Sign in"], 200), "invalid_response"),
+        ("openai", ScriptedReply([b"x"], 200, {"content-encoding": "gzip"}), "invalid_response"),
+        ("openai", ScriptedReply([b"{", CUT], 200, JSON), "connection"),
         ("openai", CUT, "connection"),
         ("openai-chat", as_events(DONE), "incomplete_stream"),
         ("openai-chat", as_events(chunk("stop"), {"error": {"code": 502}}, DONE), "server"),
@@ -133,7 +133,7 @@ async def test_what_cannot_succeed_is_sent_once(server, reply, kind):
         ("gemini", as_events(b'{\r\n "error": {\r\n  "code": 503\r\n }\r\n}\r\n'), "overloaded"),
     ],
 )
-async def test_what_can_succeed_is_tried_three_times(server, http, api, reply, kind):
+async def test_a_transient_failure_is_tried_three_times(server, http, api, reply, kind):
     server.replies = [reply]
     raised = await failure(server.client(api, http=http))
     assert (raised.kind, raised.retryable, len(server.requests)) == (kind, True, 3)
@@ -169,7 +169,7 @@ async def test_backoff_doubles_with_jitter_up_to_a_cap(server, waits):
         (error(429, headers={"retry-after": "nan"}), 0.25, 0.5),
     ],
 )
-async def test_the_providers_own_wait_is_kept(server, waits, reply, least, most):
+async def test_the_providers_requested_wait_is_used(server, waits, reply, least, most):
     server.replies = [reply, text_reply()]
     assert (await ask(server.client())).usage.model_calls == 1
     assert least <= waits[0] <= most
@@ -182,7 +182,7 @@ async def test_a_wait_past_the_deadline_goes_straight_to_the_fallback(server, wa
     assert waits == []
 
 
-async def test_when_every_model_fails_the_error_tells_of_each(server):
+async def test_when_every_model_fails_the_error_mentions_each(server):
     server.replies = [error(401, "First"), error(500, "Second")]
     with pytest.raises(ModelError, match="Second") as caught:
         await Agent("acme:a", fallback=["acme:b"], client=server.client()).run("Hi")
@@ -208,11 +208,11 @@ async def test_a_stream_with_no_end_marker_is_discarded_and_retried(server, http
     [
         lambda _: HANG,
         lambda _: as_events(chunk(content="a"), HANG),
-        lambda _: Canned(itertools.cycle([b": wait\n\n", 0.01]), 200, as_events().headers),
-        lambda _: Canned(
+        lambda _: ScriptedReply(itertools.cycle([b": wait\n\n", 0.01]), 200, as_events().headers),
+        lambda _: ScriptedReply(
             itertools.cycle([b'data: {"type": "ping"}\n\n', 0.01]), 200, as_events().headers
         ),
-        lambda _: Canned(itertools.cycle([b"\n", 0.01]), 200, JSON),
+        lambda _: ScriptedReply(itertools.cycle([b"\n", 0.01]), 200, JSON),
     ],
     ids=["no headers", "silent", "comments", "pings", "blank lines"],
 )
@@ -234,7 +234,7 @@ async def test_a_reply_of_unbounded_size_is_refused(server, content_type, compre
     headers, chunks = {"content-type": content_type}, itertools.repeat(b"x" * 2**20)
     if compressed:
         headers["content-encoding"], chunks = "gzip", [gzip.compress(bytes(65 * 2**20), 1)]
-    server.replies = [Canned(chunks, 200, headers)]
+    server.replies = [ScriptedReply(chunks, 200, headers)]
     raised = await failure(server.client())
     assert (raised.kind, "64 MiB" in str(raised), len(server.requests)) == (
         "response_too_large",
@@ -246,11 +246,11 @@ async def test_a_reply_of_unbounded_size_is_refused(server, content_type, compre
 async def test_a_compressed_reply_is_read(server, http):
     (plain,) = text_reply(text="é" * 100_000).chunks
     body = gzip.compress(plain[:200_000]) + gzip.compress(plain[200_000:])
-    server.replies = [Canned([body[:9], body[9:]], 200, JSON | {"content-encoding": "gzip"})]
+    server.replies = [ScriptedReply([body[:9], body[9:]], 200, JSON | {"content-encoding": "gzip"})]
     assert (await ask(server.client(http=http))).message.text == "é" * 100_000
 
 
-async def test_a_rejected_tool_call_raises_from_get_response_but_an_agent_goes_on(server):
+async def test_a_rejected_tool_call_raises_from_get_response_but_an_agent_continues(server):
     rejected = error(400, "Missing 'city'", code="tool_use_failed", failed_generation='{"town": 1}')
     server.replies = [rejected, rejected, text_reply()]
     with pytest.raises(ModelError) as caught:
@@ -285,11 +285,13 @@ async def test_no_credential_that_a_server_echoes_is_shown(server, caplog, api):
     assert raised.__cause__ is raised.__context__ is None
 
 
-async def test_a_key_never_follows_a_redirect(server):
+async def test_a_redirect_is_not_followed(server):
     async with Server() as elsewhere, httpx.AsyncClient(follow_redirects=True) as own:
-        server.replies = [Canned([], 307, {"location": elsewhere.url})]
+        server.replies = [ScriptedReply([], 307, {"location": elsewhere.url})]
         for http in ("httpx", "aiohttp", own):
-            assert "redirects" in str(await failure(server.client("anthropic", http=http)))
+            assert "Redirects are not followed" in str(
+                await failure(server.client("anthropic", http=http))
+            )
         assert elsewhere.connections == 0
 
 

@@ -1,4 +1,4 @@
-"""Inputs that fuzzing found, or that were written from reading the code beside its findings."""
+"""Regression tests for inputs that fuzzing found, and for similar ones."""
 
 import json
 
@@ -53,7 +53,7 @@ async def test_a_damaged_opaque_part_is_ignored(opaque):
         ({"cost": 1, "is_byok": True, "cost_details": {"upstream_inference_cost": "2"}}, 1),
     ],
 )
-async def test_a_cost_that_is_no_number_is_unknown(usage, cost):
+async def test_a_cost_that_is_not_a_number_is_unknown(usage, cost):
     reply = await decoded("openai-chat", as_json(completion(content="Hi", usage=usage)))
     assert reply.usage.cost == cost
 

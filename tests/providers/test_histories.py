@@ -73,7 +73,7 @@ async def test_state_goes_to_no_other_provider_or_model(api, elsewhere):
 
 
 @each_api
-async def test_a_message_whose_text_was_replaced_is_sent_as_it_now_is(api):
+async def test_a_message_whose_text_was_replaced_is_sent_with_the_new_text(api):
     prompt, reply, results = await step(api)
     body = await encoded(
         api, messages=[prompt, dataclasses.replace(reply, text="Hidden."), results]
@@ -130,7 +130,7 @@ async def test_a_blank_reply_is_never_sent():
     assert [message["role"] for message in body["messages"]] == ["user", "user"]
 
 
-async def test_results_that_were_trimmed_from_their_calls_name_the_mend():
+async def test_results_that_were_trimmed_from_their_calls_raise_with_advice():
     prompt, _, results = await step("openai-chat")
     with pytest.raises(InvalidHistory, match="together"):
         await encoded("openai-chat", messages=[prompt, results])

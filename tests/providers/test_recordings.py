@@ -12,7 +12,7 @@ import pytest
 from agentloop import ModelError, TextDelta, ToolResult, ToolResultMessage, UserMessage
 from tests.providers import sdk_types
 from tests.providers.history_rules import RULES
-from tests.providers.server import Canned
+from tests.providers.server import ScriptedReply
 from tests.providers.wire import LOOKUP, decoded, encoded, exchange
 
 FOLDER = os.environ.get("AGENTLOOP_RECORDINGS")
@@ -27,11 +27,11 @@ def load(path):
     return recording | {"api": recording["api"].replace("openai-responses", "openai")}
 
 
-def canned(recording, cuts=(), end=None):
+def scripted(recording, cuts=(), end=None):
     body = recording["body"].encode()[:end]
     edges = [0, *sorted(cuts), len(body)]
     chunks = [body[start:stop] for start, stop in itertools.pairwise(edges)]
-    return Canned(chunks, recording["status"], recording["headers"])
+    return ScriptedReply(chunks, recording["status"], recording["headers"])
 
 
 def outcome(reply):
@@ -53,7 +53,7 @@ async def test_a_recording_decodes_to_what_is_expected_however_it_is_split(path)
     recording, chance = load(path), random.Random(path.name)
     size = len(recording["body"].encode())
     for count in (0, 3, 40, min(size, 1500)):
-        reply, events = canned(recording, chance.sample(range(size), min(count, size))), []
+        reply, events = scripted(recording, chance.sample(range(size), min(count, size))), []
         try:
             got = outcome(await decoded(recording["api"], reply, events.append if count else None))
         except ModelError as error:
@@ -75,7 +75,7 @@ async def test_a_recorded_stream_that_stops_early_is_never_part_of_an_answer():
         size = len(recording["body"].encode())
         for end in random.Random(path.name).sample(range(size), 12):
             try:
-                got = outcome(await decoded(recording["api"], canned(recording, end=end)))
+                got = outcome(await decoded(recording["api"], scripted(recording, end=end)))
             except ModelError as error:
                 assert (error.kind, error.retryable) == ("incomplete_stream", True), path
                 refused += 1
@@ -87,7 +87,7 @@ async def test_a_recorded_stream_that_stops_early_is_never_part_of_an_answer():
 
 async def next_request(recording, api):
     """What is sent to `api` once the recorded reply has been answered."""
-    reply, _ = await exchange(recording["api"], canned(recording), tools=[LOOKUP])
+    reply, _ = await exchange(recording["api"], scripted(recording), tools=[LOOKUP])
     calls = reply.message.tool_calls
     results = [ToolResult(tool_call_id=c.id, tool=c.name, content="done") for c in calls]
     answer = ToolResultMessage(results) if calls else UserMessage("Go on")
@@ -105,7 +105,7 @@ def values_under(node, names):
             yield from values_under(value, names)
 
 
-async def test_every_recorded_reply_continues_on_every_api_with_its_state_only_at_home():
+async def test_every_recorded_reply_continues_on_every_api_and_only_its_own_gets_its_state():
     opaque, replayed = ("signature", "thoughtSignature", "encrypted_content"), 0
     for recording in map(load, PATHS):
         if "error" in recording["expect"]:
@@ -114,14 +114,14 @@ async def test_every_recorded_reply_continues_on_every_api_with_its_state_only_a
         signatures = list(values_under(json.loads(recording["body"]), opaque)) if is_json else []
         for api in RULES:
             body = await next_request(recording, api)
-            at_home = api == recording["api"]
-            if not at_home or recording["vendor"] in ("openai", "anthropic", "google"):
+            same_api = api == recording["api"]
+            if not same_api or recording["vendor"] in ("openai", "anthropic", "google"):
                 RULES[api](body)
                 sdk_types.check(api, body)
             if recording["expect"]["text"] or recording["expect"]["tool_calls"]:
                 sent = list(values_under(body, opaque))
-                assert all((each in sent) == at_home for each in signatures), recording["source"]
-                replayed += at_home and len(signatures)
+                assert all((each in sent) == same_api for each in signatures), recording["source"]
+                replayed += same_api and len(signatures)
     assert replayed
 
 

@@ -13,7 +13,7 @@ from agentloop import (
     ToolResultMessage,
     UserMessage,
 )
-from tests.providers.server import Canned, as_events, as_json
+from tests.providers.server import ScriptedReply, as_events, as_json
 from tests.providers.wire import (
     APIS,
     DONE,
@@ -24,8 +24,8 @@ from tests.providers.wire import (
     encoded,
     message,
     message_events,
+    message_item,
     response,
-    said,
     text_events,
     text_reply,
     thinking_calls,
@@ -65,7 +65,7 @@ async def test_a_reply_is_decoded_by_its_content_type(api):
     assert events == [TextDelta("Hello")]
     stream = as_events(*text_events(api, "Hello"))
     assert (await decoded(api, stream)).message.text == "Hello"
-    assert (await decoded(api, Canned(stream.chunks))).message.text == "Hello"
+    assert (await decoded(api, ScriptedReply(stream.chunks))).message.text == "Hello"
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -83,7 +83,7 @@ async def test_a_stream_may_be_split_at_any_byte(newline):
     body = newline.join(lines).encode()
     splits = [[body[:at], body[at:]] for at in range(len(body))]
     for chunks in [*splits, [bytes([byte]) for byte in body]]:
-        assert (await decoded("openai-chat", Canned(chunks, 200, SSE))).message.text == text
+        assert (await decoded("openai-chat", ScriptedReply(chunks, 200, SSE))).message.text == text
 
 
 async def test_a_surrogate_pair_split_between_deltas_is_joined():
@@ -128,7 +128,7 @@ async def test_streamed_calls_are_told_apart(fragments):
 @pytest.mark.parametrize(
     "arguments", ['{"a": ', "[1]", '"x"', '{"a": NaN}', '{"a":' * 5000 + "1" + "}" * 5000], ids=len
 )
-async def test_arguments_that_are_no_object_are_kept_as_malformed(arguments):
+async def test_arguments_that_are_not_an_object_are_kept_as_malformed(arguments):
     reply = await decoded("openai-chat", as_events(fragment(arguments, "a", index=0), DONE))
     (call,) = reply.message.tool_calls
     assert (call.arguments, call.malformed) == ({}, arguments)
@@ -146,7 +146,7 @@ async def test_think_tags_are_thinking_wherever_they_are_split():
 
 
 @pytest.mark.parametrize("key", ["reasoning", "reasoning_content"])
-async def test_reasoning_text_goes_back_under_its_own_key(key):
+async def test_reasoning_text_is_replayed_under_its_own_key(key):
     events, stream = [], as_events(chunk(**{key: "Hm"}), fragment("{}", "a", index=0), DONE)
     reply = await decoded("openai-chat", stream, events.append)
     assert events == [ThinkingDelta("Hm")]
@@ -163,7 +163,7 @@ async def test_openrouters_reasoning_fragments_are_joined():
     assert body["messages"][1]["reasoning_details"] == [kind | {"text": "Hm", "signature": "S"}]
 
 
-async def test_claudes_streamed_thinking_and_calls_go_back_in_order():
+async def test_claudes_streamed_thinking_and_calls_are_replayed_in_order():
     def arguments(*pieces):
         return [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
 
@@ -190,7 +190,7 @@ async def test_claudes_streamed_thinking_and_calls_go_back_in_order():
     ]
 
 
-async def test_geminis_signature_goes_back_on_its_own_empty_part():
+async def test_geminis_signature_is_replayed_on_its_own_empty_part():
     parts = [{"text": "Hm", "thought": True}, {"text": "A"}, {"text": "B"}]
     signed = {"text": "", "thoughtSignature": "S"}
     stream = as_events(*(candidate(part, finish=None) for part in parts), candidate(signed))
@@ -216,9 +216,12 @@ async def test_reasoning_without_content_is_dropped_with_the_ids_that_need_it():
     assert [item.get("id") for item in items] == [None] * 4
 
 
-async def test_commentary_is_not_the_answer_but_goes_back(server):
-    aside = said("Let me see.", phase="commentary")
-    server.replies = [as_json(response(aside)), as_json(response(said("42", phase="final_answer")))]
+async def test_commentary_is_not_the_answer_but_is_replayed(server):
+    aside = message_item("Let me see.", phase="commentary")
+    server.replies = [
+        as_json(response(aside)),
+        as_json(response(message_item("42", phase="final_answer"))),
+    ]
     reply = await ask(server.client("openai"))
     assert (reply.message.text, reply.usage.input_tokens) == ("42", 20)
     assert server.requests[1].body["input"][-1]["phase"] == "commentary"
@@ -234,7 +237,7 @@ async def test_a_paused_turn_is_continued(server):
     assert server.requests[1].body["messages"][1] == {"role": "assistant", "content": blocks}
 
 
-async def test_a_turn_that_pauses_for_ever_is_an_error(server):
+async def test_a_turn_that_pauses_forever_is_an_error(server):
     server.replies = [as_json(message(stop="pause_turn"))]
     with pytest.raises(ModelError, match="paused"):
         await ask(server.client("anthropic"))
@@ -253,7 +256,7 @@ def mutations(node):
 
 
 @each_api
-async def test_json_of_any_shape_gives_a_reply_that_can_go_back_or_a_model_error(api):
+async def test_json_of_any_shape_gives_a_reply_that_can_be_replayed_or_a_model_error(api):
     outcomes = set()
     events = [event for event in text_events(api, "Hello") if isinstance(event, dict)]
     streams = [
@@ -261,9 +264,9 @@ async def test_json_of_any_shape_gives_a_reply_that_can_go_back_or_a_model_error
         for each in mutations(events)
         if type(each) is list and all(type(e) is dict for e in each)
     ]
-    for canned in [*map(as_json, mutations(thinking_calls(api))), *streams]:
+    for scripted in [*map(as_json, mutations(thinking_calls(api))), *streams]:
         try:
-            await sent_back(api, await decoded(api, canned, lambda event: event.to_json()))
+            await sent_back(api, await decoded(api, scripted, lambda event: event.to_json()))
             outcomes.add("reply")
         except ModelError as error:
             outcomes.add(error.kind)

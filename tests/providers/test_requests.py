@@ -99,13 +99,13 @@ async def test_images_and_documents_go_in_prompts_and_in_results(api, name):
 
 
 @pytest.mark.parametrize(("name", "turns"), [("gemini-2.5-pro", 4), ("gemini-3-pro", 3)])
-async def test_a_screenshot_goes_inside_the_result_where_gemini_takes_it(name, turns):
+async def test_a_screenshot_goes_inside_the_result_where_gemini_accepts_it(name, turns):
     assert (
         len((await encoded("gemini", name=name, messages=after_a_call([PNG])))["contents"]) == turns
     )
 
 
-async def test_a_file_with_no_form_becomes_a_note_and_a_warning(caplog):
+async def test_an_unsupported_file_becomes_a_note_and_a_warning(caplog):
     body = await encoded(
         "anthropic", messages=after_a_call([Document(b"PK", media_type="application/zip")])
     )
@@ -200,7 +200,7 @@ async def test_deepseek_gets_reasoning_content_even_on_a_foreign_call():
     assert body["messages"][1]["reasoning_content"] == ""
 
 
-async def test_options_merge_into_the_body_and_those_under_a_prefix_go_there_alone():
+async def test_options_merge_into_the_body_and_those_under_a_prefix_go_only_there():
     options = {
         "generationConfig": {"topK": 3},
         "acme": {"tools": [{"googleSearch": {}}], "systemInstruction": None},
@@ -328,7 +328,7 @@ async def test_a_refused_setting_is_dropped_remembered_and_logged(
         ("temperature is not supported", 2),
     ],
 )
-async def test_a_400_that_dropping_does_not_mend_is_raised_and_not_remembered(
+async def test_a_400_that_dropping_does_not_fix_is_raised_and_not_remembered(
     server, text, requests
 ):
     server.replies = [as_json({"error": {"message": text}}, 400)]

@@ -39,7 +39,7 @@ def response(*output, **fields):
     return {"status": "completed", "error": None, "output": list(output), "usage": usage} | fields
 
 
-def said(text, **fields):
+def message_item(text, **fields):
     return {"type": "message", "content": [{"type": "output_text", "text": text}], **fields}
 
 
@@ -68,7 +68,7 @@ def candidate(*parts, finish="STOP", **fields):
 
 def text_body(api, text="Hello"):
     if api == "openai":
-        return response(said(text))
+        return response(message_item(text))
     if api == "anthropic":
         return message({"type": "text", "text": text})
     return candidate({"text": text}) if api == "gemini" else completion(content=text)
@@ -79,10 +79,13 @@ def text_reply(api="openai-chat", text="Hello"):
 
 
 def text_events(api, *texts):
-    """A whole stream. Its last item is what marks it as whole."""
+    """A whole stream. Its last item marks it as complete."""
     if api == "openai":
         deltas = [{"type": "response.output_text.delta", "delta": text} for text in texts]
-        return [*deltas, {"type": "response.completed", "response": response(said("".join(texts)))}]
+        return [
+            *deltas,
+            {"type": "response.completed", "response": response(message_item("".join(texts)))},
+        ]
     if api == "anthropic":
         deltas = [{"type": "text_delta", "text": text} for text in texts]
         return message_events(({"type": "text", "text": ""}, *deltas))
@@ -106,7 +109,7 @@ def thinking_calls(api, text="Looking.", calls=(("c1", "lookup", {"city": "Oslo"
             | {"arguments": json.dumps(arguments)}
             for at, (id, name, arguments) in enumerate(calls)
         ]
-        return response(reasoning, said(text, id="msg_1"), *items)
+        return response(reasoning, message_item(text, id="msg_1"), *items)
     if api == "anthropic":
         uses = [{"type": "tool_use", "id": i, "name": n, "input": a} for i, n, a in calls]
         thinking = {"type": "thinking", "thinking": "", "signature": "SIGNED"}
@@ -134,17 +137,17 @@ async def ask(client, on_event=None, **fields):
     return replies[-1]
 
 
-async def exchange(api, canned, on_event=None, prefix="acme", name="m", **fields):
+async def exchange(api, scripted, on_event=None, prefix="acme", name="m", **fields):
     """One exchange in memory, in exactly these chunks: the reply, and the body that was sent."""
     sent = []
 
     async def chunks():
-        for piece in canned.chunks:
+        for piece in scripted.chunks:
             yield piece
 
     def answer(request):
         sent.append(json.loads(request.content.decode()))
-        return httpx.Response(canned.status, headers=canned.headers, content=chunks())
+        return httpx.Response(scripted.status, headers=scripted.headers, content=chunks())
 
     async with httpx.AsyncClient(transport=httpx.MockTransport(answer)) as http:
         providers = {prefix: Provider(api=api, base_url="http://127.0.0.1")}
@@ -152,8 +155,8 @@ async def exchange(api, canned, on_event=None, prefix="acme", name="m", **fields
         return await ask(client, on_event, model=f"{prefix}:{name}", **fields), sent[0]
 
 
-async def decoded(api, canned, on_event=None):
-    return (await exchange(api, canned, on_event))[0]
+async def decoded(api, scripted, on_event=None):
+    return (await exchange(api, scripted, on_event))[0]
 
 
 async def encoded(api, **fields):

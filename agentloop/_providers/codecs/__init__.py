@@ -1,4 +1,4 @@
-"""One pure codec per wire API, and what they share. Nothing here does I/O.
+"""One pure codec per wire API, and the code that they share. Nothing here does I/O.
 
-A codec is a module with `encode(call_args, target) -> Request` and a `Decoder`.
+A codec is a module with `encode(call_args, target) -> EncodedRequest` and a `Decoder`.
 """

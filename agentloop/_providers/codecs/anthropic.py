@@ -1,4 +1,4 @@
-"""Anthropic Messages: the request."""
+"""Encodes requests for Anthropic Messages."""
 
 import hashlib
 import re
@@ -7,10 +7,23 @@ from typing import Any
 
 from agentloop._providers.codecs import media, schemas
 from agentloop._providers.codecs.anthropic_reply import Decoder
-from agentloop._providers.codecs.history import GO_ON, Answer, Items, Turn, Writers, walk
-from agentloop._providers.codecs.replay import Piece
-from agentloop._providers.codecs.request import Request, Target, join_body, legal_name, tool_list
-from agentloop._providers.jsontext import dumps
+from agentloop._providers.codecs.history import (
+    CONTINUE,
+    AnsweredCall,
+    EncodedMessage,
+    Items,
+    MessageEncoders,
+    encode_history,
+)
+from agentloop._providers.codecs.provider_state import ReplyPart
+from agentloop._providers.codecs.request import (
+    EncodedRequest,
+    Target,
+    encode_tools,
+    join_body,
+    legal_name,
+)
+from agentloop._providers.json_bytes import dumps
 from agentloop._types.calls import CallArgs, ToolSpec
 from agentloop._types.content import Content, Document, Image, Part
 from agentloop._types.messages import AssistantMessage
@@ -19,29 +32,29 @@ __all__ = ["Decoder", "encode"]
 
 DEFAULT_MAX_TOKENS = 16_384
 _MAX_TOKENS_OF_ANY_MODEL = 4_096
-_MOST_UNSTREAMED = 21_333  # a longer reply may take over ten minutes, and idle connections get cut
-_LEAST_BUDGET = 1_024
+_MAX_UNSTREAMED_TOKENS = 21_333  # more may take over ten minutes, and idle sockets get closed
+_MIN_BUDGET = 1_024
 _BUDGETS = {"minimal": 1_024, "low": 2_048, "medium": 8_192, "high": 16_384}
-_MOST_BUDGET = 24_576
-# Models up to 4.5 think within a budget. Any that is not known is taken to be newer.
-_BUDGETED = re.compile(r"claude-(3|\w+-4([-.][0-5])?([-@]\d{8}|-latest|-v\d|$))")
+_MAX_BUDGET = 24_576
+# Models up to 4.5 think within a budget. An unknown model is assumed to be newer.
+_USES_BUDGET = re.compile(r"claude-(3|\w+-4([-.][0-5])?([-@]\d{8}|-latest|-v\d|$))")
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
-_USER = dumps({"role": "user", "content": [{"type": "text", "text": GO_ON}]})
-_BRIDGES = {
+_USER = dumps({"role": "user", "content": [{"type": "text", "text": CONTINUE}]})
+_FILLERS = {
     ("start", "assistant"): _USER,
-    ("assistant", "assistant"): _USER,  # merged, they would put thinking after text
+    ("assistant", "assistant"): _USER,  # merging them would put thinking after text
     ("assistant", "end"): _USER,
 }
 
 
-def encode(args: CallArgs, target: Target) -> Request:
-    schema = args.output_schema if target.takes_schema(args) else None
-    schema = schema and schemas.closed(schema, "anthropic")
-    instructions = schemas.instructions_of(args, bool(schema))
-    tools = tool_list(args.tools, target, _declaration)
+def encode(args: CallArgs, target: Target) -> EncodedRequest:
+    schema = args.output_schema if target.accepts_schema(args) else None
+    schema = schema and schemas.strict_form(schema, "anthropic")
+    instructions = schemas.instructions_with_schema(args, bool(schema))
+    tools = encode_tools(args.tools, target, _declaration)
     # Thinking is signed together with the instructions, the tools and every message before it.
     digest = hashlib.blake2b(dumps(instructions) + tools, digest_size=12)
-    walked = walk(args.messages, target, _WRITERS, _BRIDGES, digest)
+    history = encode_history(args.messages, target, _ENCODERS, _FILLERS, digest)
 
     cache = {} if "cache_control" in target.dropped else {"cache_control": {"type": "ephemeral"}}
     small = "default_max_tokens" in target.dropped
@@ -50,7 +63,7 @@ def encode(args: CallArgs, target: Target) -> Request:
         "max_tokens": args.max_tokens
         or (_MAX_TOKENS_OF_ANY_MODEL if small else DEFAULT_MAX_TOKENS),
         "stream": target.stream or None,
-        # One mark follows the history. The other lets new conversations share the start.
+        # The top-level mark caches the history. The one in `system` is shared by conversations.
         **cache,
         "system": instructions and [{"type": "text", "text": instructions, **cache}],
     }
@@ -60,8 +73,8 @@ def encode(args: CallArgs, target: Target) -> Request:
     if effort := target.effort(args):
         if args.max_tokens is None and not small and effort in ("high", "xhigh", "max"):
             fields["max_tokens"] = 32_000
-        fields |= _thinking(effort, fields["max_tokens"], choice, target, walked.opener)
-    if fields["max_tokens"] > _MOST_UNSTREAMED:
+        fields |= _thinking(effort, fields["max_tokens"], choice, target, history.tool_loop_start)
+    if fields["max_tokens"] > _MAX_UNSTREAMED_TOKENS:
         fields["stream"] = True
     if schema:
         form = {"type": "json_schema", "schema": schema}
@@ -69,25 +82,29 @@ def encode(args: CallArgs, target: Target) -> Request:
     temperature = target.temperature(args)
     if temperature is not None and ("thinking" not in fields or effort == "none"):
         fields["temperature"] = min(temperature, 1.0)
-    body = join_body(fields, target, tools, "messages", walked.bodies)
-    return Request(body, digest.hexdigest())
+    body = join_body(fields, target, tools, "messages", history.bodies)
+    return EncodedRequest(body, digest.hexdigest())
 
 
 def _thinking(
-    effort: str, max_tokens: int, choice: str | None, target: Target, opener: Turn | None
+    effort: str,
+    max_tokens: int,
+    choice: str | None,
+    target: Target,
+    tool_loop_start: EncodedMessage | None,
 ) -> dict[str, Any]:
     if effort == "none":
         return {"thinking": {"type": "disabled"}}
-    if not _BUDGETED.search(target.model):
+    if not _USES_BUDGET.search(target.model):
         level = "low" if effort == "minimal" else effort
         return {
             "thinking": {"type": "adaptive", "display": "summarized"},
             "output_config": {"effort": level},
         }
-    budget = min(_BUDGETS.get(effort, _MOST_BUDGET), max_tokens * 3 // 4)
-    # A budget goes neither with a forced tool, nor into a tool-using turn that began without one.
-    begun_without = opener is not None and opener.bound_to is None
-    if budget < _LEAST_BUDGET or choice not in (None, "auto", "none") or begun_without:
+    budget = min(_BUDGETS.get(effort, _MAX_BUDGET), max_tokens * 3 // 4)
+    # The API refuses a budget with a forced tool, or in a tool loop that began without one.
+    begun_without = tool_loop_start is not None and tool_loop_start.bound_to is None
+    if budget < _MIN_BUDGET or choice not in (None, "auto", "none") or begun_without:
         return {}
     return {"thinking": {"type": "enabled", "budget_tokens": budget}}
 
@@ -97,12 +114,12 @@ def _declaration(tool: ToolSpec) -> dict[str, Any]:
     return {"name": tool.name, "description": tool.description, "input_schema": schema}
 
 
-def _takes(part: Image | Document) -> bool:
+def _accepts(part: Image | Document) -> bool:
     return media.media_type(part) in (*media.WEB_IMAGES, media.PDF)
 
 
 def _blocks(content: Content) -> Items:
-    return [_block(part) for part in media.sendable(content, _takes)]
+    return [_block(part) for part in media.sendable(content, _accepts)]
 
 
 def _block(part: Part) -> dict[str, Any]:
@@ -125,10 +142,10 @@ def _user(content: Content, target: Target) -> Items:
 
 
 def _assistant(
-    message: AssistantMessage, pieces: Sequence[Piece], ids: Sequence[str], target: Target
+    message: AssistantMessage, reply_parts: Sequence[ReplyPart], ids: Sequence[str], target: Target
 ) -> Items:
     blocks: Items = []
-    for kind, value, _ in pieces:
+    for kind, value, _ in reply_parts:
         if kind == "opaque":
             blocks.append(value)
         elif kind == "call":
@@ -142,7 +159,7 @@ def _assistant(
     return [{"role": "assistant", "content": blocks}]
 
 
-def _results(answers: Sequence[Answer], target: Target) -> Items:
+def _results(answers: Sequence[AnsweredCall], target: Target) -> Items:
     blocks = []
     for id, _, result in answers:
         block: dict[str, Any] = {"type": "tool_result", "tool_use_id": id}
@@ -158,6 +175,6 @@ def _results(answers: Sequence[Answer], target: Target) -> Items:
     return [{"role": "user", "content": blocks}]
 
 
-_WRITERS = Writers(
-    user=_user, assistant=_assistant, results=_results, own_ids=re.compile(r"[A-Za-z0-9_-]+")
+_ENCODERS = MessageEncoders(
+    user=_user, assistant=_assistant, results=_results, valid_id=re.compile(r"[A-Za-z0-9_-]+")
 )

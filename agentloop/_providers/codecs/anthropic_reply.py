@@ -1,11 +1,17 @@
-"""Anthropic Messages: the reply."""
+"""Decodes replies from Anthropic Messages."""
 
 from typing import Any
 
-from agentloop._providers.codecs.decoding import Draft, ReplyDecoder, count, reported_cost, string
-from agentloop._providers.codecs.request import Request, Target
-from agentloop._providers.faults import Fault
-from agentloop._providers.jsontext import loads_strictly
+from agentloop._providers.codecs.decoder import (
+    ReplyBuilder,
+    ReplyDecoder,
+    count,
+    reported_cost,
+    string,
+)
+from agentloop._providers.codecs.request import EncodedRequest, Target
+from agentloop._providers.errors import AttemptError
+from agentloop._providers.json_bytes import loads_strictly
 from agentloop._types.calls import Reply
 from agentloop._types.events import TextDelta, ThinkingDelta
 from agentloop._types.messages import FinishReason
@@ -16,7 +22,7 @@ _CUT_SHORT = {
     "model_context_window_exceeded": FinishReason.LENGTH,
     "refusal": FinishReason.REFUSAL,
 }
-# A delta's type: its own field, and the field of the block that it extends.
+# For each type of delta: the field with its text, and the block's field that it extends.
 _EXTENDS = {
     "text_delta": ("text", "text"),
     "thinking_delta": ("thinking", "thinking"),
@@ -26,11 +32,11 @@ _EXTENDS = {
 
 
 class Decoder(ReplyDecoder):
-    def __init__(self, target: Target, request: Request) -> None:
+    def __init__(self, target: Target, request: EncodedRequest) -> None:
         super().__init__(target, request)
         self._earlier: list[dict[str, Any]] = []
         """The blocks before a pause."""
-        self._spent = Usage()
+        self._earlier_usage = Usage()
         self._restart()
 
     def _restart(self) -> None:
@@ -42,7 +48,7 @@ class Decoder(ReplyDecoder):
 
     def body(self, body: dict[str, Any]) -> None:
         self._blocks = dict(enumerate(body["content"]))
-        self._ending(body, body)
+        self._read_finish(body, body)
 
     def event(self, event: dict[str, Any]) -> None:
         kind = event.get("type")
@@ -55,42 +61,42 @@ class Decoder(ReplyDecoder):
             for name in ("text", "thinking"):
                 self._extend(event["index"], name, string(block.get(name) or ""))
         elif kind == "message_start":
-            self._ending({}, event["message"])
+            self._read_finish({}, event["message"])
         elif kind == "message_delta":
-            self._ending(event.get("delta") or {}, event)
+            self._read_finish(event.get("delta") or {}, event)
         elif kind == "message_stop":
             for (index, name), fragments in self._fragments.items():
                 self._blocks.setdefault(index, {"type": name})[name] = "".join(fragments)
             self.done = True
 
-    def sequel(self) -> bytes | None:
+    def continuation(self) -> bytes | None:
         if self._stop != "pause_turn":
             return None
         self._earlier += self._blocks.values()
-        self._spent += _usage(self._counters)
+        self._earlier_usage += _usage(self._counters)
         self._restart()
-        blocks = [_as_sent(block) for block in self._earlier if _can_go_back(block)]
+        blocks = [_with_parsed_input(block) for block in self._earlier if _is_replayable(block)]
         message = [{"role": "assistant", "content": blocks}] if blocks else []
         return self.request.followed_by(message)
 
     def reply(self) -> Reply:
-        usage = self._spent + _usage(self._counters)
+        usage = self._earlier_usage + _usage(self._counters)
         if self._stop == "schema_enforcement_failed":
-            fault = Fault("invalid_response", "The reply could not be held to its schema.")
-            fault.usage = usage
-            raise fault
-        draft = Draft()
+            failure = AttemptError("invalid_response", "The provider failed to enforce the schema.")
+            failure.usage = usage
+            raise failure
+        builder = ReplyBuilder()
         for block in (*self._earlier, *self._blocks.values()):
             kind = block["type"]
             if kind == "text":
-                draft.text(string(block["text"]))
+                builder.text(string(block["text"]))
             elif kind == "tool_use":
-                draft.call(block.get("name"), block.get("input"), block.get("id"))
+                builder.call(block.get("name"), block.get("input"), block.get("id"))
             else:
-                draft.thinking.append(block.get("thinking") or "")
-                if _can_go_back(block):
-                    draft.opaque(_as_sent(block))
-        return draft.reply(
+                builder.thinking.append(block.get("thinking") or "")
+                if _is_replayable(block):
+                    builder.opaque(_with_parsed_input(block))
+        return builder.reply(
             self.target, _CUT_SHORT.get(self._stop or ""), usage, self.request.digest
         )
 
@@ -102,20 +108,20 @@ class Decoder(ReplyDecoder):
             elif name == "thinking":
                 self.deltas.append(ThinkingDelta(fragment))
 
-    def _ending(self, stop: dict[str, Any], counted: dict[str, Any]) -> None:
+    def _read_finish(self, stop: dict[str, Any], counted: dict[str, Any]) -> None:
         self._stop = stop.get("stop_reason") or self._stop
         counters = counted.get("usage") or {}
         self._counters |= {name: value for name, value in counters.items() if value is not None}
 
 
-def _can_go_back(block: dict[str, Any]) -> bool:
+def _is_replayable(block: dict[str, Any]) -> bool:
     if block["type"] == "text":
         return bool(block["text"].strip())
     return block["type"] != "thinking" or bool(block.get("signature"))
 
 
-def _as_sent(block: dict[str, Any]) -> dict[str, Any]:
-    """The input of a server-side tool is streamed as text, too."""
+def _with_parsed_input(block: dict[str, Any]) -> dict[str, Any]:
+    """A server-side tool's input is streamed as text, but must be sent back as an object."""
     if not isinstance(block.get("input"), str):
         return block
     try:

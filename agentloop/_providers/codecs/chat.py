@@ -1,23 +1,35 @@
-"""OpenAI Chat Completions and the servers that follow it: the request."""
+"""Encodes requests for OpenAI Chat Completions and compatible servers."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from agentloop._providers.codecs import media, schemas
 from agentloop._providers.codecs.chat_reply import Decoder
-from agentloop._providers.codecs.history import GO_ON, Answer, Items, Writers, walk
-from agentloop._providers.codecs.replay import Piece
-from agentloop._providers.codecs.request import Request, Target, join_body, legal_name, tool_list
-from agentloop._providers.jsontext import dumps
+from agentloop._providers.codecs.history import (
+    CONTINUE,
+    AnsweredCall,
+    Items,
+    MessageEncoders,
+    encode_history,
+)
+from agentloop._providers.codecs.provider_state import ReplyPart
+from agentloop._providers.codecs.request import (
+    EncodedRequest,
+    Target,
+    encode_tools,
+    join_body,
+    legal_name,
+)
+from agentloop._providers.json_bytes import dumps
 from agentloop._types.calls import CallArgs, ToolSpec
 from agentloop._types.content import Content, Document, Image, Part
 from agentloop._types.messages import AssistantMessage
 
 __all__ = ["Decoder", "encode"]
 
-_USER = dumps({"role": "user", "content": GO_ON})
+_USER = dumps({"role": "user", "content": CONTINUE})
 _ASSISTANT = dumps({"role": "assistant", "content": "OK."})
-_STRICT_BRIDGES = {
+_STRICT_FILLERS = {
     ("start", "assistant"): _USER,
     ("assistant", "assistant"): _USER,
     ("assistant", "end"): _USER,
@@ -26,7 +38,7 @@ _STRICT_BRIDGES = {
 _OTHER_LIMIT = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 
 
-def encode(args: CallArgs, target: Target) -> Request:
+def encode(args: CallArgs, target: Target) -> EncodedRequest:
     vendor, dropped = target.vendor, target.dropped
     limit = vendor.limit_field
     fields: dict[str, Any] = {
@@ -52,22 +64,22 @@ def encode(args: CallArgs, target: Target) -> Request:
         fields["cache_control"] = None if "cache_control" in dropped else {"type": "ephemeral"}
     fields["response_format"] = form = _response_format(args, target)
 
-    bridges = _STRICT_BRIDGES if vendor.strict_history else {}
-    history = walk(args.messages, target, _WRITERS, bridges).bodies
-    if instructions := schemas.instructions_of(args, bool(form and "json_schema" in form)):
+    fillers = _STRICT_FILLERS if vendor.strict_history else {}
+    history = encode_history(args.messages, target, _ENCODERS, fillers).bodies
+    if instructions := schemas.instructions_with_schema(args, bool(form and "json_schema" in form)):
         system = dumps({"role": "system", "content": instructions})
         if "system_role" in dropped:
             system = dumps({"role": "user", "content": instructions}) + b"," + _ASSISTANT
         history.insert(0, system)
-    tools = tool_list(args.tools, target, _declaration)
-    return Request(join_body(fields, target, tools, "messages", history))
+    tools = encode_tools(args.tools, target, _declaration)
+    return EncodedRequest(join_body(fields, target, tools, "messages", history))
 
 
 def _response_format(args: CallArgs, target: Target) -> dict[str, Any] | None:
     schema, support = args.output_schema, target.vendor.schemas
-    if schema is None or not target.takes_schema(args) or not schemas.has_object_root(schema):
+    if schema is None or not target.accepts_schema(args) or not schemas.has_object_root(schema):
         return None
-    if args.tools and support != "always":  # these would refuse, or never call a tool
+    if args.tools and support != "always":  # the server would refuse, or never call a tool
         return None
     if support == "never":
         return {"type": "json_object"}
@@ -84,10 +96,10 @@ def _declaration(tool: ToolSpec) -> dict[str, Any]:
 
 
 def _sendable(content: Content, target: Target) -> list[Part]:
-    def takes(part: Image | Document) -> bool:
+    def accepts(part: Image | Document) -> bool:
         return isinstance(part, Image) or not part.url or target.vendor.documents != "file"
 
-    return media.sendable(content, takes)
+    return media.sendable(content, accepts)
 
 
 def _part(part: Part, target: Target) -> dict[str, Any]:
@@ -105,19 +117,19 @@ def _user(content: Content, target: Target) -> Items:
     if isinstance(content, str):
         return [{"role": "user", "content": content}]
     parts = _sendable(content, target)
-    if not media.media_among(parts):  # text-only servers may refuse a list
-        return [{"role": "user", "content": media.text_among(parts)}]
+    if not media.attachments_in(parts):  # text-only servers may refuse a list
+        return [{"role": "user", "content": media.join_text(parts)}]
     return [{"role": "user", "content": [_part(part, target) for part in parts]}]
 
 
 def _assistant(
-    message: AssistantMessage, pieces: Sequence[Piece], ids: Sequence[str], target: Target
+    message: AssistantMessage, reply_parts: Sequence[ReplyPart], ids: Sequence[str], target: Target
 ) -> Items:
     text = message.text if message.text.strip() else None
     item: dict[str, Any] = {"role": "assistant", "content": text}
     if target.vendor.needs_reasoning and ids:
         item["reasoning_content"] = ""
-    for kind, value, fields in pieces:
+    for kind, value, fields in reply_parts:
         if kind == "call":
             call = message.tool_calls[value]
             function = {"name": legal_name(call.name), "arguments": dumps(call.arguments).decode()}
@@ -132,15 +144,15 @@ def _assistant(
     return [item]
 
 
-def _results(answers: Sequence[Answer], target: Target) -> Items:
+def _results(answers: Sequence[AnsweredCall], target: Target) -> Items:
     items: Items = []
     attached: list[Part] = []
     for id, call, result in answers:
         text = result.content
         if not isinstance(text, str):
             parts = _sendable(text, target)
-            text = media.text_among(parts)
-            if files := media.media_among(parts):  # a tool message holds only text
+            text = media.join_text(parts)
+            if files := media.attachments_in(parts):  # a tool message can contain only text
                 attached += [f"Attached by {legal_name(call.name)}, in call {id}:", *files]
                 text = f"{text}\n[See the attachments that follow.]".lstrip()
         items.append({"role": "tool", "tool_call_id": id, "content": text})
@@ -149,4 +161,4 @@ def _results(answers: Sequence[Answer], target: Target) -> Items:
     return items + _user(attached, target) if attached else items
 
 
-_WRITERS = Writers(user=_user, assistant=_assistant, results=_results)
+_ENCODERS = MessageEncoders(user=_user, assistant=_assistant, results=_results)

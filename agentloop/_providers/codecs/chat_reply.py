@@ -1,12 +1,18 @@
-"""OpenAI Chat Completions and the servers that follow it: the reply."""
+"""Decodes replies from OpenAI Chat Completions and compatible servers."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentloop._providers.codecs.decoding import Draft, ReplyDecoder, count, reported_cost, string
-from agentloop._providers.codecs.request import Request, Target
-from agentloop._providers.faults import Fault, reported
-from agentloop._providers.jsontext import dumps, loads
+from agentloop._providers.codecs.decoder import (
+    ReplyBuilder,
+    ReplyDecoder,
+    count,
+    reported_cost,
+    string,
+)
+from agentloop._providers.codecs.request import EncodedRequest, Target
+from agentloop._providers.errors import AttemptError, parse_error
+from agentloop._providers.json_bytes import dumps, loads
 from agentloop._types.calls import Reply
 from agentloop._types.events import TextDelta, ThinkingDelta
 from agentloop._types.messages import FinishReason
@@ -27,7 +33,7 @@ _FAILED = {
     "insufficient_system_resource": "overloaded",
 }
 _OPEN, _CLOSE = "<think>", "</think>"
-# Without these, a server could make a stream of fragments cost time quadratic in its length.
+# These limits keep the time to decode a stream of fragments linear in its length.
 _MAX_PARSES, _MAX_NAME_CHARS = 20, 1000
 
 
@@ -39,8 +45,8 @@ class _Call:
     fields: dict[str, Any] = field(default_factory=dict)
     parses: int = 0
 
-    def is_followed_by(self, id: Any, name: Any, arguments: str) -> bool:
-        """Whether a fragment at this call's index is another call, as some servers send them."""
+    def is_ended_by(self, id: Any, name: Any, arguments: str) -> bool:
+        """Whether a fragment starts a new call. Some servers give every call the same index."""
         if not name or not self.name:
             return False
         if id and self.id and id != self.id:
@@ -57,7 +63,7 @@ class _Call:
 
 
 class Decoder(ReplyDecoder):
-    def __init__(self, target: Target, request: Request) -> None:
+    def __init__(self, target: Target, request: EncodedRequest) -> None:
         super().__init__(target, request)
         self._text: list[str] = []
         self._thinking: list[str] = []
@@ -76,7 +82,7 @@ class Decoder(ReplyDecoder):
     def body(self, body: dict[str, Any]) -> None:
         choice = body["choices"][0]
         self._usage = body.get("usage")
-        self._ending(choice)
+        self._read_finish(choice)
         message = choice["message"]
         calls = [call | {"index": at} for at, call in enumerate(message.get("tool_calls") or ())]
         self._delta(message | {"tool_calls": calls})
@@ -97,40 +103,40 @@ class Decoder(ReplyDecoder):
                 else:
                     self._delta(delta)
             if choice.get("finish_reason") or "error" in choice:
-                self._ending(choice)
+                self._read_finish(choice)
 
-    def end_marker(self) -> None:
+    def on_end_marker(self) -> None:
         self.done = True
 
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         return self.done or self._finish is not None
 
     def reply(self) -> Reply:
         if not self._answered:
-            raise Fault("incomplete_stream", "The stream ended before its reply began.")
+            raise AttemptError("incomplete_stream", "The stream ended before its reply began.")
         if self._held:
-            (self._think if self._tags == "inside" else self._say)(self._held)
-        draft = Draft()
-        draft.thinking = self._thinking
+            (self._add_thinking if self._tags == "inside" else self._add_text)(self._held)
+        builder = ReplyBuilder()
+        builder.thinking = self._thinking
         if self._details:
-            self._fields["reasoning_details"] = [_whole(detail) for detail in self._details]
+            self._fields["reasoning_details"] = [_joined_detail(detail) for detail in self._details]
         elif self._thinking_in:
-            draft.opaque({"thinking_in": self._thinking_in})
+            builder.opaque({"thinking_in": self._thinking_in})
         if self._fields:
-            draft.opaque({"fields": self._fields})
-        draft.text("".join(self._text))
+            builder.opaque({"fields": self._fields})
+        builder.text("".join(self._text))
         for call in self._calls:
             if call.name or call.arguments:
-                draft.call(call.name, "".join(call.arguments), call.id, call.fields)
+                builder.call(call.name, "".join(call.arguments), call.id, call.fields)
         cut_short = FinishReason.REFUSAL if self._refused else _CUT_SHORT.get(self._finish or "")
-        return draft.reply(self.target, cut_short, _usage(self._usage))
+        return builder.reply(self.target, cut_short, _usage(self._usage))
 
-    def _ending(self, choice: dict[str, Any]) -> None:
+    def _read_finish(self, choice: dict[str, Any]) -> None:
         if choice.get("error"):
-            raise reported(choice)
+            raise parse_error(choice)
         finish = choice.get("finish_reason")
         if finish in _FAILED:
-            raise Fault(_FAILED[finish], f"The reply ended with the reason {finish!r}.")
+            raise AttemptError(_FAILED[finish], f"The reply ended with the reason {finish!r}.")
         if finish and self._finish not in _CUT_SHORT:
             self._finish = finish
 
@@ -138,13 +144,13 @@ class Decoder(ReplyDecoder):
         for key in ("reasoning_content", "reasoning"):
             if (thinking := delta.get(key)) and isinstance(thinking, str):
                 self._thinking_in = key
-                self._think(thinking)
+                self._add_thinking(thinking)
                 break
         if content := delta.get("content"):
             self._content(content)
         if refusal := delta.get("refusal"):
             self._refused = True
-            self._say(string(refusal))
+            self._add_text(string(refusal))
         for fragment in delta.get("tool_calls") or ():
             self._call(fragment)
         if (legacy := delta.get("function_call")) and not delta.get("tool_calls"):
@@ -156,16 +162,16 @@ class Decoder(ReplyDecoder):
 
     def _content(self, content: Any) -> None:
         if isinstance(content, str):
-            (self._untag if self._tags else self._say)(content)
+            (self._split_think_tags if self._tags else self._add_text)(content)
             return
         for part in content:  # Mistral's form
             if part.get("type") == "thinking":
                 inner = part["thinking"]
-                self._think(inner if isinstance(inner, str) else _text_of(inner))
+                self._add_thinking(inner if isinstance(inner, str) else _text_of(inner))
             elif part.get("text"):
                 self._content(string(part["text"]))
 
-    def _untag(self, text: str) -> None:
+    def _split_think_tags(self, text: str) -> None:
         """Treat a leading <think> element as thinking. A tag may be split between deltas."""
         text, self._held = self._held + text, ""
         if self._tags == "before":
@@ -174,7 +180,7 @@ class Decoder(ReplyDecoder):
                 if start and _OPEN.startswith(start):
                     self._held = text
                 else:
-                    self._say(text)
+                    self._add_text(text)
                     self._tags = None if start else "before"
                 return
             self._tags, text = "inside", start.removeprefix(_OPEN)
@@ -184,17 +190,17 @@ class Decoder(ReplyDecoder):
                 at = thought.rfind("<")
                 if at >= 0 and _CLOSE.startswith(thought[at:]):
                     thought, self._held = thought[:at], thought[at:]
-            self._think(thought)
+            self._add_thinking(thought)
             self._tags = "after" if closed else "inside"
         if text := text.lstrip():
             self._tags = None
-            self._say(text)
+            self._add_text(text)
 
-    def _say(self, text: str) -> None:
+    def _add_text(self, text: str) -> None:
         self._text.append(text)
         self.deltas.append(TextDelta(text))
 
-    def _think(self, text: str) -> None:
+    def _add_thinking(self, text: str) -> None:
         if text:
             self._thinking.append(text)
             self.deltas.append(ThinkingDelta(text))
@@ -205,7 +211,7 @@ class Decoder(ReplyDecoder):
         if not isinstance(arguments, str):
             arguments = "" if arguments is None else dumps(arguments).decode()
         call = self._by_index.get(fragment.get("index"))
-        if call is None or call.is_followed_by(id, name, arguments):
+        if call is None or call.is_ended_by(id, name, arguments):
             call = self._by_index[fragment.get("index")] = _Call()
             self._calls.append(call)
         call.id = call.id or id
@@ -229,7 +235,7 @@ class Decoder(ReplyDecoder):
                 last[key] = value
 
 
-def _whole(detail: dict[str, Any]) -> dict[str, Any]:
+def _joined_detail(detail: dict[str, Any]) -> dict[str, Any]:
     return detail | {key: "".join(detail[key]) for key in ("text", "summary") if key in detail}
 
 
@@ -241,7 +247,7 @@ def _usage(usage: Any) -> Usage:
     if not isinstance(usage, dict):
         return Usage(model_calls=1)
     prompt, written = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
-    # Some servers count thinking in the total alone.
+    # Some servers count thinking only in the total.
     hidden = max(count(usage, "total_tokens") - prompt - written, 0) if prompt else 0
     details = usage.get("prompt_tokens_details")
     return Usage(

@@ -1,4 +1,4 @@
-"""Gemini generateContent. The model's name, and whether to stream, go in the URL."""
+"""The codec for Gemini generateContent. The URL names the model and selects streaming."""
 
 import base64
 import re
@@ -6,27 +6,39 @@ from collections.abc import Sequence
 from typing import Any
 
 from agentloop._providers.codecs import media, schemas
-from agentloop._providers.codecs.decoding import Draft, ReplyDecoder, count, string
-from agentloop._providers.codecs.history import GO_ON, Answer, Items, Writers, walk
-from agentloop._providers.codecs.replay import Piece
-from agentloop._providers.codecs.request import Request, Target, join_body, legal_name, tool_list
-from agentloop._providers.faults import Fault
-from agentloop._providers.jsontext import dumps
+from agentloop._providers.codecs.decoder import ReplyBuilder, ReplyDecoder, count, string
+from agentloop._providers.codecs.history import (
+    CONTINUE,
+    AnsweredCall,
+    Items,
+    MessageEncoders,
+    encode_history,
+)
+from agentloop._providers.codecs.provider_state import ReplyPart
+from agentloop._providers.codecs.request import (
+    EncodedRequest,
+    Target,
+    encode_tools,
+    join_body,
+    legal_name,
+)
+from agentloop._providers.errors import AttemptError
+from agentloop._providers.json_bytes import dumps
 from agentloop._types.calls import CallArgs, Reply, ToolSpec
 from agentloop._types.content import Content, Document, Image, Part
 from agentloop._types.events import TextDelta, ThinkingDelta
 from agentloop._types.messages import AssistantMessage, FinishReason
 from agentloop._types.usage import Usage
 
-# Any model that is not known is taken to be newer.
+# An unknown model is assumed to be newer.
 _BEFORE_3 = re.compile(r"gemini-[12]\b")
-_UNSIGNED = base64.b64encode(b"skip_thought_signature_validator").decode()
+_SKIP_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decode()
 _BUDGETS = {"none": 0, "minimal": 512, "low": 2_048, "medium": 8_192}
-_MOST_BUDGET = 24_576
+_MAX_BUDGET = 24_576
 _LEVELS = {"none": "MINIMAL", "xhigh": "HIGH", "max": "HIGH"}
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
-_USER = dumps({"role": "user", "parts": [{"text": GO_ON}]})
-_BRIDGES = {
+_USER = dumps({"role": "user", "parts": [{"text": CONTINUE}]})
+_FILLERS = {
     ("start", "assistant"): _USER,
     ("assistant", "assistant"): _USER,
     ("assistant", "end"): _USER,
@@ -35,7 +47,7 @@ _BLOCKED = re.compile(
     r"SAFETY|RECITATION|LANGUAGE|BLOCKLIST|PROHIBITED_CONTENT|SPII|MODEL_ARMOR|ESCALATION|IMAGE_"
     r"|NO_IMAGE|PUP_"
 )
-_FAULTS = {
+_FAILURES = {
     "MALFORMED_FUNCTION_CALL": ("invalid_tool_call", "The tool call could not be parsed."),
     "UNEXPECTED_TOOL_CALL": ("invalid_tool_call", "That tool cannot be called now."),
     "TOO_MANY_TOOL_CALLS": ("invalid_tool_call", "Too many tools were called at once."),
@@ -45,7 +57,7 @@ _FAULTS = {
 }
 
 
-def encode(args: CallArgs, target: Target) -> Request:
+def encode(args: CallArgs, target: Target) -> EncodedRequest:
     old = _BEFORE_3.search(target.model)
     config: dict[str, Any] = {
         "temperature": target.temperature(args),
@@ -54,23 +66,23 @@ def encode(args: CallArgs, target: Target) -> Request:
     if effort := target.effort(args):
         depth: dict[str, Any] = {"thinkingLevel": _LEVELS.get(effort, effort.upper())}
         if old:
-            depth = {"thinkingBudget": _BUDGETS.get(effort, _MOST_BUDGET)}
+            depth = {"thinkingBudget": _BUDGETS.get(effort, _MAX_BUDGET)}
         config["thinkingConfig"] = {"includeThoughts": effort != "none", **depth}
-    schema_is_sent = target.takes_schema(args) and not (old and args.tools)
+    schema_is_sent = target.accepts_schema(args) and not (old and args.tools)
     if schema_is_sent:
         config |= {"responseMimeType": "application/json", "responseJsonSchema": args.output_schema}
     config = {name: value for name, value in config.items() if value is not None}
     fields: dict[str, Any] = {"generationConfig": config or None}
-    if instructions := schemas.instructions_of(args, schema_is_sent):
+    if instructions := schemas.instructions_with_schema(args, schema_is_sent):
         fields["systemInstruction"] = {"parts": [{"text": instructions}]}
     if choice := target.tool_choice(args):
         named = {"mode": "ANY", "allowedFunctionNames": [choice]}
         calling = {"mode": _MODES[choice]} if choice in _MODES else named
         fields["toolConfig"] = {"functionCallingConfig": calling}
-    tools = tool_list(args.tools, target, _declaration)
+    tools = encode_tools(args.tools, target, _declaration)
     tools = tools and b'{"functionDeclarations":[%b]}' % tools
-    history = walk(args.messages, target, _WRITERS, _BRIDGES).bodies
-    return Request(join_body(fields, target, tools, "contents", history))
+    history = encode_history(args.messages, target, _ENCODERS, _FILLERS).bodies
+    return EncodedRequest(join_body(fields, target, tools, "contents", history))
 
 
 def _declaration(tool: ToolSpec) -> dict[str, Any]:
@@ -78,7 +90,7 @@ def _declaration(tool: ToolSpec) -> dict[str, Any]:
     return {"name": tool.name, "description": tool.description, "parametersJsonSchema": schema}
 
 
-def _takes(part: Image | Document) -> bool:
+def _accepts(part: Image | Document) -> bool:
     kind = media.media_type(part)
     return kind == media.PDF or kind.startswith(("image/", "audio/", "video/", "text/"))
 
@@ -92,64 +104,64 @@ def _part(part: Part) -> dict[str, Any]:
 
 
 def _user(content: Content, target: Target) -> Items:
-    parts = [_part(part) for part in media.sendable(content, _takes)]
+    parts = [_part(part) for part in media.sendable(content, _accepts)]
     return [{"role": "user", "parts": parts}] if parts else []
 
 
 def _assistant(
-    message: AssistantMessage, pieces: Sequence[Piece], ids: Sequence[str], target: Target
+    message: AssistantMessage, reply_parts: Sequence[ReplyPart], ids: Sequence[str], target: Target
 ) -> Items:
     parts: Items = []
-    for kind, value, fields in pieces:
+    for kind, value, fields in reply_parts:
         if kind == "opaque":
             parts.append(value)
         elif kind == "call":
             call = message.tool_calls[value]
             function = {"id": ids[value], "name": legal_name(call.name), "args": call.arguments}
             if value == 0 and not fields and not _BEFORE_3.search(target.model):
-                fields = {"thoughtSignature": _UNSIGNED}
+                fields = {"thoughtSignature": _SKIP_SIGNATURE}
             parts.append({"functionCall": function, **fields})
         elif value.strip() or fields:
             parts.append({"text": value, **fields})
     return [{"role": "model", "parts": parts}]
 
 
-def _results(answers: Sequence[Answer], target: Target) -> Items:
+def _results(answers: Sequence[AnsweredCall], target: Target) -> Items:
     responses: Items = []
     attached: list[Part] = []
     for id, call, result in answers:
         name, text, files = legal_name(call.name), result.content, []
         if not isinstance(text, str):
-            parts = media.sendable(text, _takes)
-            text, files = media.text_among(parts), media.media_among(parts)
+            parts = media.sendable(text, _accepts)
+            text, files = media.join_text(parts), media.attachments_in(parts)
         response = {
             "id": id,
             "name": name,
             "response": {"error" if result.is_error else "output": text},
         }
         responses.append({"functionResponse": response})
-        if files and (_BEFORE_3.search(target.model) or not all(map(_fits_in_a_result, files))):
+        if files and (_BEFORE_3.search(target.model) or not all(map(_fits_in_result, files))):
             attached += [f"Attached by {name}, in call {id}:", *files]
         elif files:
             responses[-1]["functionResponse"] = response | {"parts": list(map(_part, files))}
-    # Other parts in the turn of results would be read as the model's own.
+    # Gemini would read other parts in the same turn as the model's own.
     return [{"role": "user", "parts": responses}, *_user(attached, target)]
 
 
-def _fits_in_a_result(file: Image | Document) -> bool:
+def _fits_in_result(file: Image | Document) -> bool:
     kinds = ("image/png", "image/jpeg", "image/webp", media.PDF)
     return not file.url and media.media_type(file) in kinds
 
 
-_WRITERS = Writers(user=_user, assistant=_assistant, results=_results)
+_ENCODERS = MessageEncoders(user=_user, assistant=_assistant, results=_results)
 
 
 class Decoder(ReplyDecoder):
-    def __init__(self, target: Target, request: Request) -> None:
+    def __init__(self, target: Target, request: EncodedRequest) -> None:
         super().__init__(target, request)
-        self._draft = Draft()
+        self._builder = ReplyBuilder()
         self._text: list[str] = []
-        """Unsigned text that is not yet in the draft."""
+        """Unsigned text that is not yet in the builder."""
         self._counters: dict[str, Any] = {}
         self._finish: str | None = None
         self._finish_message = ""
@@ -175,20 +187,20 @@ class Decoder(ReplyDecoder):
             self._finish = finish
             self._finish_message = candidate.get("finishMessage") or ""
 
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         return self._finish is not None
 
     def reply(self) -> Reply:
         finish, usage = self._finish or "", _usage(self._counters)
-        if finish in _FAULTS:
-            kind, text = _FAULTS[finish]
-            fault = Fault(kind, f"{text} ({finish}) {self._finish_message}".strip())
-            fault.usage = usage
-            raise fault
+        if finish in _FAILURES:
+            kind, text = _FAILURES[finish]
+            failure = AttemptError(kind, f"{text} ({finish}) {self._finish_message}".strip())
+            failure.usage = usage
+            raise failure
         cut_short = FinishReason.LENGTH if finish in ("MAX_TOKENS", "CONTINUATION") else None
         self._flush()
         cut_short = FinishReason.REFUSAL if _BLOCKED.match(finish) else cut_short
-        return self._draft.reply(self.target, cut_short, usage)
+        return self._builder.reply(self.target, cut_short, usage)
 
     def _part(self, part: dict[str, Any]) -> None:
         signature = part.get("thoughtSignature")
@@ -196,14 +208,14 @@ class Decoder(ReplyDecoder):
         text = string(part.get("text") or "")
         if part.get("thought"):
             if text:
-                self._draft.thinking.append(text)
+                self._builder.thinking.append(text)
                 self.deltas.append(ThinkingDelta(text))
             if signed:
                 self._flush().opaque(part)
         elif call := part.get("functionCall"):
             self._flush().call(call.get("name"), call.get("args"), call.get("id"), signed)
         elif part.keys() & {"executableCode", "codeExecutionResult", "toolCall", "toolResponse"}:
-            self._flush().opaque(part)  # the work of a server-side tool
+            self._flush().opaque(part)  # a server-side tool's call or result
         else:
             if text:
                 self.deltas.append(TextDelta(text))
@@ -212,10 +224,10 @@ class Decoder(ReplyDecoder):
             else:
                 self._text.append(text)
 
-    def _flush(self) -> Draft:
-        self._draft.text("".join(self._text))
+    def _flush(self) -> ReplyBuilder:
+        self._builder.text("".join(self._text))
         self._text.clear()
-        return self._draft
+        return self._builder
 
 
 def _usage(usage: dict[str, Any]) -> Usage:

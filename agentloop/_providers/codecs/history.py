@@ -1,4 +1,4 @@
-"""Walking a history for one API. Each message is encoded once, and keeps its bytes."""
+"""Encodes a history for one API. Each message is encoded once, and caches its bytes."""
 
 import hashlib
 import re
@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from agentloop._providers.codecs.replay import Piece, pieces_of, replayable
+from agentloop._providers.adjustments import STATE
+from agentloop._providers.codecs.provider_state import ReplyPart, replayable, restore_parts
 from agentloop._providers.codecs.request import Target
-from agentloop._providers.jsontext import dumps
-from agentloop._providers.refusals import STATE
+from agentloop._providers.json_bytes import dumps
 from agentloop._types.content import Content
 from agentloop._types.exceptions import InvalidHistory
 from agentloop._types.messages import (
@@ -24,109 +24,109 @@ from agentloop._types.messages import (
 )
 
 Items: TypeAlias = list[dict[str, Any]]
-Answer: TypeAlias = tuple[str, ToolCall, ToolResult]
+AnsweredCall: TypeAlias = tuple[str, ToolCall, ToolResult]
 """A call's id on the wire, the call, and its result."""
-Bridges: TypeAlias = Mapping[tuple[str, str], bytes]
-"""What to put between two turns that may not be neighbours, by their roles."""
+Fillers: TypeAlias = Mapping[tuple[str, str], bytes]
+"""The message to insert between two roles that the API does not allow to be adjacent."""
 
-GO_ON = "Continue."
+CONTINUE = "Continue."
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
-_NINE = re.compile(r"[A-Za-z0-9]{9}")
+_NINE_CHAR_ID = re.compile(r"[A-Za-z0-9]{9}")
 _LETTERS = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Writers:
-    """How one API writes each kind of message."""
+class MessageEncoders:
+    """How one API encodes each kind of message."""
 
     user: Callable[[Content, Target], Items]
-    assistant: Callable[[AssistantMessage, Sequence[Piece], Sequence[str], Target], Items]
-    results: Callable[[Sequence[Answer], Target], Items]
-    own_ids: re.Pattern[str] = re.compile(r".+")
-    """Which of a server's ids it takes back."""
+    assistant: Callable[[AssistantMessage, Sequence[ReplyPart], Sequence[str], Target], Items]
+    results: Callable[[Sequence[AnsweredCall], Target], Items]
+    valid_id: re.Pattern[str] = re.compile(r".+")
+    """Matches the server's own call ids that can be sent back to it."""
 
 
 @dataclass(slots=True)
-class Turn:
-    """A message on the wire."""
+class EncodedMessage:
+    """A message in its wire format."""
 
     role: str
     body: bytes
     ids: tuple[str, ...] = ()
     calls: Sequence[ToolCall] = ()
     bound_to: str | None = None
-    """The digest of the request that its thinking is valid after."""
-    after: "Turn | None" = None
+    """The digest of the request that produced it. Its thinking is valid only after that."""
+    after: "EncodedMessage | None" = None
     digest: bytes = b""
 
 
 @dataclass(slots=True)
-class Walked:
+class EncodedHistory:
     bodies: list[bytes]
-    opener: Turn | None
-    """The first of the replies with tool calls that the history ends in."""
+    tool_loop_start: EncodedMessage | None
+    """If the history ends in a sequence of tool steps, the first reply of that sequence."""
 
 
-def walk(
+def encode_history(
     messages: Sequence[Message],
     target: Target,
-    writers: Writers,
-    bridges: Bridges,
+    encoders: MessageEncoders,
+    fillers: Fillers,
     digest: "hashlib.blake2b | None" = None,
-) -> Walked:
-    """The wire form of each message. With `digest`, thinking that it does not match is stripped."""
+) -> EncodedHistory:
+    """Encode each message. With `digest`, strip thinking that was signed for another prefix."""
     stateless = STATE in target.dropped
     key = f"{target.vendor.base_url} {target.vendor.wire} {target.provider}:{target.model}"
     if stateless:
         key += " stateless"
     bodies: list[bytes] = []
     used_ids: set[str] = set()
-    reply: Turn | None = None
-    opener: Turn | None = None
+    reply: EncodedMessage | None = None
+    tool_loop_start: EncodedMessage | None = None
     role = "start"
     for message in messages:
-        kept = memo(message)
-        turn = kept.get(key)
+        cache = memo(message)
+        turn = cache.get(key)
         if turn is None or (turn.after is not None and turn.after is not reply):
-            turn = kept[key] = _turn(message, reply, target, writers, stateless)
+            turn = cache[key] = _encode_message(message, reply, target, encoders, stateless)
         if not turn.body:
             continue
-        if bridges and (bridge := bridges.get((role, turn.role))):
-            bodies.append(bridge)
+        if fillers and (filler := fillers.get((role, turn.role))):
+            bodies.append(filler)
         role = turn.role
         if role == "assistant":
             stale = bool(digest and turn.bound_to and turn.bound_to != digest.hexdigest())
             reused = not used_ids.isdisjoint(turn.ids)
             if stale or reused:
                 variant = key, stale, reused
-                if variant not in kept:
-                    kept[variant] = _turn(
-                        message, None, target, writers, stale or stateless, reused
+                if variant not in cache:
+                    cache[variant] = _encode_message(
+                        message, None, target, encoders, stale or stateless, reused
                     )
-                turn = kept[variant]
+                turn = cache[variant]
             used_ids.update(turn.ids)
             reply = turn
-            opener = (opener or turn) if turn.calls else None
+            tool_loop_start = (tool_loop_start or turn) if turn.calls else None
         if digest is not None:
             if not turn.digest:
                 turn.digest = hashlib.sha256(turn.body).digest()[:16]
             digest.update(turn.digest)
         bodies.append(turn.body)
-    if bridge := bridges.get((role, "end")):
-        bodies.append(bridge)
-    return Walked(bodies, opener)
+    if filler := fillers.get((role, "end")):
+        bodies.append(filler)
+    return EncodedHistory(bodies, tool_loop_start)
 
 
-def _turn(
+def _encode_message(
     message: Message,
-    reply: Turn | None,
+    reply: EncodedMessage | None,
     target: Target,
-    writers: Writers,
+    encoders: MessageEncoders,
     stateless: bool,
     reused: bool = False,
-) -> Turn:
+) -> EncodedMessage:
     if isinstance(message, UserMessage):
-        return Turn("user", _joined(writers.user(message.content, target)))
+        return EncodedMessage("user", _join_items(encoders.user(message.content, target)))
     if isinstance(message, ToolResultMessage):
         results = {result.tool_call_id: result for result in message.results}
         if reply is None or results.keys() != {call.id for call in reply.calls}:
@@ -135,28 +135,28 @@ def _turn(
                 "When you trim a history, keep or drop a step's calls and results together."
             )
         pairs = zip(reply.ids, reply.calls, strict=True)
-        items = writers.results([(id, call, results[call.id]) for id, call in pairs], target)
+        items = encoders.results([(id, call, results[call.id]) for id, call in pairs], target)
         role = "user" if len(items) > 1 and items[-1].get("role") == "user" else "results"
-        return Turn(role, _joined(items), after=reply)
+        return EncodedMessage(role, _join_items(items), after=reply)
     if is_blank(message):
-        return Turn("assistant", b"")
-    ids = _ids(message, target, writers, reused)
+        return EncodedMessage("assistant", b"")
+    ids = _call_ids(message, target, encoders, reused)
     data = None if stateless else replayable(message, target.provider, target.model)
-    items = writers.assistant(message, pieces_of(message, data), ids, target)
+    items = encoders.assistant(message, restore_parts(message, data), ids, target)
     bound_to = data.get("after") if data else None
-    return Turn("assistant", _joined(items), ids, message.tool_calls, bound_to)
+    return EncodedMessage("assistant", _join_items(items), ids, message.tool_calls, bound_to)
 
 
-def _joined(items: Items) -> bytes:
+def _join_items(items: Items) -> bytes:
     return b",".join(map(dumps, items))
 
 
-def _ids(
-    message: AssistantMessage, target: Target, writers: Writers, reused: bool
+def _call_ids(
+    message: AssistantMessage, target: Target, encoders: MessageEncoders, reused: bool
 ) -> tuple[str, ...]:
     calls, strict = message.tool_calls, target.vendor.strict_history
     if not reused and message.state and message.state.provider == target.provider:
-        legal = _NINE if strict else writers.own_ids
+        legal = _NINE_CHAR_ID if strict else encoders.valid_id
         ids = tuple(
             call.provider_id
             if call.provider_id and legal.fullmatch(call.provider_id)
@@ -168,10 +168,10 @@ def _ids(
     return tuple(_legal_id(call.id, strict) for call in calls)
 
 
-def _legal_id(id: str, nine_letters: bool) -> str:
-    if (_NINE if nine_letters else _PORTABLE_ID).fullmatch(id):
+def _legal_id(id: str, nine_chars: bool) -> str:
+    if (_NINE_CHAR_ID if nine_chars else _PORTABLE_ID).fullmatch(id):
         return id
     digest = hashlib.sha256(id.encode("utf-8", "surrogatepass")).digest()
-    if nine_letters:
+    if nine_chars:
         return "".join(_LETTERS[byte % len(_LETTERS)] for byte in digest[:9])
     return "call_" + digest[:12].hex()

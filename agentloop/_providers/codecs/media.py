@@ -1,4 +1,4 @@
-"""Images and documents, as far as an API can take them."""
+"""Prepares images and documents for an API."""
 
 import base64
 import codecs
@@ -15,10 +15,10 @@ WEB_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _TEXT_ENDINGS = ("json", "xml", "yaml", "toml", "javascript", "sql", "x-sh")
 
 
-def sendable(content: Content, takes: Callable[[Image | Document], bool]) -> list[Part]:
-    """The parts, without blank text. A text file becomes text, and what has no form a note.
+def sendable(content: Content, accepts: Callable[[Image | Document], bool]) -> list[Part]:
+    """Drop blank text, turn text files into text, and replace unsupported files with a note.
 
-    Refusing instead would make a history unusable for good, once a tool had returned such a file.
+    Raising instead would make a history permanently unusable once a tool returned such a file.
     """
     parts: list[Part] = []
     for part in parts_of(content):
@@ -29,12 +29,12 @@ def sendable(content: Content, takes: Callable[[Image | Document], bool]) -> lis
             utf16 = part.data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
             text = part.data.decode("utf-16" if utf16 else "utf-8-sig", "replace")
             parts.append(f"[Document {file_name(part)}]\n{text}\n[End of document]")
-        elif takes(part):
+        elif accepts(part):
             parts.append(part)
         else:
             _log.warning("attachment_not_sent", media_type=media_type(part), by_url=bool(part.url))
             source = part.url or media_type(part)
-            parts.append(f"[An attachment ({source}) is left out: this model cannot be sent it.]")
+            parts.append(f"[An attachment ({source}) is left out: this model does not support it.]")
     return parts
 
 
@@ -57,11 +57,11 @@ def url_of(media: Image | Document) -> str:
     return media.url or f"data:{media_type(media)};base64,{base64_of(media)}"
 
 
-def text_among(parts: list[Part]) -> str:
+def join_text(parts: list[Part]) -> str:
     return "\n".join(part for part in parts if isinstance(part, str))
 
 
-def media_among(parts: list[Part]) -> list[Any]:
+def attachments_in(parts: list[Part]) -> list[Any]:
     return [part for part in parts if not isinstance(part, str)]
 
 

@@ -1,22 +1,22 @@
-"""What an encoder is given and what it returns, and the joining of a body from bytes."""
+"""An encoder's input and output, and the assembly of a request body from encoded parts."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentloop._providers.jsontext import dumps
-from agentloop._providers.prefixes import Vendor
-from agentloop._providers.refusals import temperature_setting, valued
+from agentloop._providers.adjustments import setting_key, temperature_setting
+from agentloop._providers.json_bytes import dumps
+from agentloop._providers.vendors import Vendor
 from agentloop._types.calls import CallArgs, ToolSpec
 from agentloop._types.messages import memo
 
-_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_ILLEGAL_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Target:
-    """Whom a request is for."""
+    """The provider and model that a request is encoded for."""
 
     provider: str
     model: str
@@ -37,44 +37,44 @@ class Target:
             return None
         return args.tool_choice
 
-    def takes_schema(self, args: CallArgs) -> bool:
+    def accepts_schema(self, args: CallArgs) -> bool:
         schema = args.output_schema
         return schema is not None and not (
-            self.dropped and valued("output_schema", schema) in self.dropped
+            self.dropped and setting_key("output_schema", schema) in self.dropped
         )
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
-    """A body. Its last field is the history, so that a paused turn can be appended."""
+class EncodedRequest:
+    """A request body. Its last field is the history, so that a paused turn can be appended."""
 
     body: bytes
     digest: str | None = None
-    """Of everything that the reply's thinking will be bound to."""
+    """A digest of everything that the reply's thinking will be bound to."""
     max_tokens: int | None = None
 
     def followed_by(self, items: Iterable[Any]) -> bytes:
         return b",".join([self.body[:-2], *map(dumps, items)]) + b"]}"
 
 
-def tool_list(
+def encode_tools(
     tools: Sequence[ToolSpec], target: Target, declare: Callable[[ToolSpec], Any]
 ) -> bytes:
-    """The declarations, without brackets."""
+    """Encode the tools' declarations as the items of a JSON array, without its brackets."""
     wire = target.vendor.wire
     encoded = []
     for tool in tools:
-        kept = memo(tool)
-        if wire not in kept:
-            kept[wire] = dumps(declare(tool))
-        encoded.append(kept[wire])
+        cache = memo(tool)
+        if wire not in cache:
+            cache[wire] = dumps(declare(tool))
+        encoded.append(cache[wire])
     return b",".join(encoded)
 
 
 def join_body(
     fields: dict[str, Any], target: Target, tools: bytes, history_field: str, history: list[bytes]
 ) -> bytes:
-    """Fields that are None are left out. The history is copied once."""
+    """Assemble the body, copying the history only once. Fields that are None are left out."""
     if target.options:
         options = dict(target.options)
         if reserved := options.keys() & {history_field, "stream"}:
@@ -93,8 +93,8 @@ def join_body(
 
 
 def legal_name(name: str) -> str:
-    """A model can call a tool by any name at all, and the call still has to be sent back."""
-    name = _NOT_IN_A_NAME.sub("_", name[:64])
+    """Make a name valid. A model can invent any name, and its call must still be sent back."""
+    name = _ILLEGAL_IN_NAME.sub("_", name[:64])
     return name if name[:1].isalpha() or name[:1] == "_" else f"_{name}"[:64]
 
 
@@ -111,5 +111,5 @@ def _merged(fields: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, 
 
 
 def _extends(ours: object, theirs: Mapping[str, Any]) -> bool:
-    """Objects of two types have different fields, so one replaces the other."""
+    """Whether to merge two objects. One with a different `type` has other fields, so replaces."""
     return isinstance(ours, Mapping) and theirs.get("type") in (None, ours.get("type"))

@@ -1,33 +1,45 @@
-"""OpenAI Responses, without stored state: every request carries the whole history."""
+"""The codec for OpenAI Responses. Nothing is stored: every request has the whole history."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from agentloop._providers.codecs import media, schemas
-from agentloop._providers.codecs.decoding import Draft, ReplyDecoder, count, reported_cost, string
-from agentloop._providers.codecs.history import Answer, Items, Writers, walk
-from agentloop._providers.codecs.replay import Piece
-from agentloop._providers.codecs.request import Request, Target, join_body, legal_name, tool_list
-from agentloop._providers.faults import Fault, reported
-from agentloop._providers.jsontext import dumps
+from agentloop._providers.codecs.decoder import (
+    ReplyBuilder,
+    ReplyDecoder,
+    count,
+    reported_cost,
+    string,
+)
+from agentloop._providers.codecs.history import AnsweredCall, Items, MessageEncoders, encode_history
+from agentloop._providers.codecs.provider_state import ReplyPart
+from agentloop._providers.codecs.request import (
+    EncodedRequest,
+    Target,
+    encode_tools,
+    join_body,
+    legal_name,
+)
+from agentloop._providers.errors import AttemptError, parse_error
+from agentloop._providers.json_bytes import dumps
 from agentloop._types.calls import CallArgs, Reply, ToolSpec
 from agentloop._types.content import Content, Image, Part
 from agentloop._types.events import TextDelta, ThinkingDelta
 from agentloop._types.messages import AssistantMessage, FinishReason
 from agentloop._types.usage import Usage
 
-_LEAST_OUTPUT_TOKENS = 16
-_ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
+_MIN_OUTPUT_TOKENS = 16
+_FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _THINKING = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
 
 
-def encode(args: CallArgs, target: Target) -> Request:
+def encode(args: CallArgs, target: Target) -> EncodedRequest:
     fields: dict[str, Any] = {
         "model": target.model,
         "store": False,
         "stream": target.stream or None,
         "temperature": target.temperature(args),
-        "max_output_tokens": args.max_tokens and max(args.max_tokens, _LEAST_OUTPUT_TOKENS),
+        "max_output_tokens": args.max_tokens and max(args.max_tokens, _MIN_OUTPUT_TOKENS),
     }
     if "encrypted_content" not in target.dropped:
         fields["include"] = ["reasoning.encrypted_content"]
@@ -39,13 +51,13 @@ def encode(args: CallArgs, target: Target) -> Request:
         named = {"type": "function", "name": choice}
         fields["tool_choice"] = choice if choice in ("auto", "none", "required") else named
     schema = args.output_schema
-    if schema is not None and target.takes_schema(args) and schemas.has_object_root(schema):
+    if schema is not None and target.accepts_schema(args) and schemas.has_object_root(schema):
         fields["text"] = {"format": {"type": "json_schema", **schemas.openai_format(schema)}}
-    fields["instructions"] = schemas.instructions_of(args, "text" in fields)
-    history = walk(args.messages, target, _WRITERS, {}).bodies
-    tools = tool_list(args.tools, target, _declaration)
+    fields["instructions"] = schemas.instructions_with_schema(args, "text" in fields)
+    history = encode_history(args.messages, target, _ENCODERS, {}).bodies
+    tools = encode_tools(args.tools, target, _declaration)
     body = join_body(fields, target, tools, "input", history)
-    return Request(body, max_tokens=fields["max_output_tokens"])
+    return EncodedRequest(body, max_tokens=fields["max_output_tokens"])
 
 
 def _declaration(tool: ToolSpec) -> dict[str, Any]:
@@ -54,7 +66,7 @@ def _declaration(tool: ToolSpec) -> dict[str, Any]:
         "name": tool.name,
         "description": tool.description,
         "parameters": schemas.tool_parameters(tool),
-        "strict": False,  # left out, it may default to true and make every parameter required
+        "strict": False,  # if omitted, it may default to true and make every parameter required
     }
 
 
@@ -62,7 +74,7 @@ def _content(content: Content) -> str | Items:
     if isinstance(content, str):
         return content
     parts = media.sendable(content, lambda part: True)
-    return list(map(_part, parts)) if media.media_among(parts) else media.text_among(parts)
+    return list(map(_part, parts)) if media.attachments_in(parts) else media.join_text(parts)
 
 
 def _part(part: Part) -> dict[str, Any]:
@@ -84,10 +96,10 @@ def _user(content: Content, target: Target) -> Items:
 
 
 def _assistant(
-    message: AssistantMessage, pieces: Sequence[Piece], ids: Sequence[str], target: Target
+    message: AssistantMessage, reply_parts: Sequence[ReplyPart], ids: Sequence[str], target: Target
 ) -> Items:
     items: Items = []
-    for kind, value, fields in pieces:
+    for kind, value, fields in reply_parts:
         if kind == "opaque":
             items.append(value)
         elif kind == "call":
@@ -95,11 +107,11 @@ def _assistant(
             function = {"name": legal_name(call.name), "arguments": dumps(call.arguments).decode()}
             items.append({"type": "function_call", "call_id": ids[value], **function, **fields})
         elif value.strip() or "id" in fields:
-            items.append(_said(value, fields))
+            items.append(_message_item(value, fields))
     return items
 
 
-def _said(text: str, fields: Any) -> dict[str, Any]:
+def _message_item(text: str, fields: Any) -> dict[str, Any]:
     if "id" not in fields:
         return {"type": "message", "role": "assistant", "content": text, **fields}
     content = [{"type": "output_text", "text": text, "annotations": []}]
@@ -107,18 +119,18 @@ def _said(text: str, fields: Any) -> dict[str, Any]:
     return {**said, **fields}
 
 
-def _results(answers: Sequence[Answer], target: Target) -> Items:
+def _results(answers: Sequence[AnsweredCall], target: Target) -> Items:
     return [
         {"type": "function_call_output", "call_id": id, "output": _content(result.content)}
         for id, _, result in answers
     ]
 
 
-_WRITERS = Writers(user=_user, assistant=_assistant, results=_results)
+_ENCODERS = MessageEncoders(user=_user, assistant=_assistant, results=_results)
 
 
 class Decoder(ReplyDecoder):
-    def __init__(self, target: Target, request: Request) -> None:
+    def __init__(self, target: Target, request: EncodedRequest) -> None:
         super().__init__(target, request)
         self._earlier: Items = []
         """The output before a pause."""
@@ -130,7 +142,7 @@ class Decoder(ReplyDecoder):
         self._items: Items = []
         self._open: dict[str, Any] = {}
         self._fragments: list[str] = []
-        """Of the open item's text or arguments."""
+        """Fragments of the open item's text or arguments."""
         self._cut_short: FinishReason | None = None
 
     def event(self, event: dict[str, Any]) -> None:
@@ -150,26 +162,28 @@ class Decoder(ReplyDecoder):
         elif kind == "response.output_item.done":
             self._items.append(event["item"])
             self._open, self._fragments = {}, []
-        elif kind in _ENDINGS:
+        elif kind in _FINAL_EVENTS:
             self.body({"status": kind.removeprefix("response."), **event["response"]})
 
     def body(self, body: dict[str, Any]) -> None:
         status = body.get("status")
         if status == "failed" or body.get("error"):
-            fault = reported(body.get("error") or {}, unknown=400 if body.get("error") else 500)
-            fault.usage = self._usage + _usage(body.get("usage"))
-            raise fault
+            failure = parse_error(
+                body.get("error") or {}, default_status=400 if body.get("error") else 500
+            )
+            failure.usage = self._usage + _usage(body.get("usage"))
+            raise failure
         if status in ("cancelled", "queued", "in_progress"):
-            raise Fault("invalid_response", f"The response is {status}, not finished.")
+            raise AttemptError("invalid_response", f"The response is {status}, not finished.")
         if status == "incomplete":
             filtered = (body.get("incomplete_details") or {}).get("reason") == "content_filter"
             self._cut_short = FinishReason.REFUSAL if filtered else FinishReason.LENGTH
-        elif "incomplete_details" not in body:  # llama.cpp calls every response completed
+        elif "incomplete_details" not in body:  # llama.cpp marks every response as completed
             spent = count(body.get("usage"), "output_tokens") == self.request.max_tokens
             self._cut_short = FinishReason.LENGTH if spent else None
         streamed = self._items or self._fragments
         output = (body.get("output") or []) if streamed else body["output"]
-        if len(output) > len(self._items):  # a stream's own copies are the ones to send back
+        if len(output) > len(self._items):  # replay the streamed items, where there are any
             finished = {item["id"]: item for item in self._items if item.get("id")}
             self._items = [finished.get(item.get("id"), item) for item in output]
         elif self._open.get("type") == "function_call":
@@ -181,29 +195,31 @@ class Decoder(ReplyDecoder):
         self._usage += _usage(body.get("usage"))
         self.done = True
 
-    def sequel(self) -> bytes | None:
-        """Commentary alone is not an answer."""
+    def continuation(self) -> bytes | None:
+        """Continue the turn if it has only commentary, which is not an answer."""
         said = [item for item in self._items if item.get("type") in ("message", "function_call")]
         if self._cut_short or not said or any(i.get("phase") != "commentary" for i in said):
             return None
         self._earlier += self._items
         self._restart()
-        pieces = _draft(self._earlier).pieces
-        return self.request.followed_by(_assistant(AssistantMessage(), pieces, (), self.target))
+        reply_parts = _builder(self._earlier).parts
+        return self.request.followed_by(
+            _assistant(AssistantMessage(), reply_parts, (), self.target)
+        )
 
     def reply(self) -> Reply:
         items = self._earlier + self._items
         refused = any(part.get("type") == "refusal" for item in items for part in _parts(item))
         cut_short = FinishReason.REFUSAL if refused else self._cut_short
-        return _draft(items).reply(self.target, cut_short, self._usage)
+        return _builder(items).reply(self.target, cut_short, self._usage)
 
 
-def _draft(items: Items) -> Draft:
-    draft = Draft()
+def _builder(items: Items) -> ReplyBuilder:
+    builder = ReplyBuilder()
     last = max((at for at, item in enumerate(items) if item.get("type") != "reasoning"), default=0)
     reasoning = [item for item in items[:last] if item.get("type") == "reasoning"]
-    # Nothing is stored, so reasoning can go back only if it carries its content. It must then be
-    # followed by the id that followed it, and without it no id may be sent.
+    # Nothing is stored, so reasoning can be replayed only if it includes its content. The items
+    # after it must then keep their ids. If it is not replayed, no item may have an id.
     linked = bool(reasoning) and all(r.get("encrypted_content") or _parts(r) for r in reasoning)
     kept = ("id", "phase") if linked else ("phase",)
     answered = any(i.get("type") == "message" and i.get("phase") != "commentary" for i in items)
@@ -211,22 +227,22 @@ def _draft(items: Items) -> Draft:
         kind = item.get("type")
         fields = {key: item[key] for key in kept if item.get(key)}
         if kind == "function_call":
-            draft.call(item.get("name"), item.get("arguments"), item.get("call_id"), fields)
+            builder.call(item.get("name"), item.get("arguments"), item.get("call_id"), fields)
         elif kind == "message":
             text = "".join(part.get("text") or part.get("refusal") or "" for part in _parts(item))
             if answered and item.get("phase") == "commentary":
-                draft.opaque(_said(text, fields))
+                builder.opaque(_message_item(text, fields))
             else:
-                draft.text(text, fields)
+                builder.text(text, fields)
         elif kind == "reasoning":
             thoughts = _parts(item) or item.get("summary") or ()
-            draft.thinking.append("\n\n".join(part.get("text") or "" for part in thoughts))
+            builder.thinking.append("\n\n".join(part.get("text") or "" for part in thoughts))
             if linked and at < last:
                 keys = ("type", "id", "summary", "content", "encrypted_content")
-                draft.opaque({"summary": []} | {key: item[key] for key in keys if item.get(key)})
-        elif linked:  # the work of a server-side tool
-            draft.opaque(item)
-    return draft
+                builder.opaque({"summary": []} | {key: item[key] for key in keys if item.get(key)})
+        elif linked:  # a server-side tool's call or result
+            builder.opaque(item)
+    return builder
 
 
 def _parts(item: dict[str, Any]) -> Items:

@@ -1,11 +1,11 @@
-"""JSON Schemas, in the forms that providers accept."""
+"""Converts JSON Schemas to the forms that providers accept."""
 
 import functools
 import re
 from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
-from agentloop._providers.jsontext import dumps, loads
+from agentloop._providers.json_bytes import dumps, loads
 from agentloop._types.calls import CallArgs, ToolSpec
 
 Schema: TypeAlias = dict[str, Any]
@@ -20,23 +20,23 @@ _ENFORCED = {
     "anthropic": _ALWAYS,
 }
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
-_NO_CLOSED_FORM = {"prefixItems", "patternProperties", "allOf", "not", "if", "definitions"}
+_NOT_IN_STRICT_FORM = {"prefixItems", "patternProperties", "allOf", "not", "if", "definitions"}
 _UNIONS = ("anyOf", "oneOf", "allOf")
 
 
-class _CannotClose(Exception):
+class _NoStrictForm(Exception):
     pass
 
 
 def tool_parameters(tool: ToolSpec) -> Schema:
-    """With an object at the root and no union there, as every API demands."""
+    """The tool's schema with an object and no union at its root, as every API requires."""
     schema = {"type": "object", "properties": {}, **tool.parameters}
     unions = {key: schema.pop(key) for key in _UNIONS if key in schema}
     if unions:
         for branch in (branch for branches in unions.values() for branch in branches):
             if isinstance(branch, Mapping):
                 schema["properties"] = {**branch.get("properties", {}), **schema["properties"]}
-        _describe(schema, unions)
+        _move_to_description(schema, unions)
     return schema
 
 
@@ -45,21 +45,21 @@ def has_object_root(schema: Mapping[str, Any]) -> bool:
 
 
 def openai_format(schema: Mapping[str, Any]) -> dict[str, Any]:
-    strict = closed(schema, "openai")
+    strict = strict_form(schema, "openai")
     name = re.sub(r"[^A-Za-z0-9_-]", "_", str(schema.get("title") or "output"))[:64]
     return {"name": name, "schema": strict or schema, "strict": strict is not None}
 
 
-def closed(schema: Mapping[str, Any], rules: Rules) -> Schema | None:
+def strict_form(schema: Mapping[str, Any], rules: Rules) -> Schema | None:
     """The schema as constrained decoding needs it, or None if that would change its meaning.
 
     Constraints that the provider cannot enforce move into descriptions.
     """
-    return _closed(dumps(schema), rules)
+    return _strict_form(dumps(schema), rules)
 
 
-def instructions_of(args: CallArgs, schema_is_sent: bool) -> str | None:
-    """The instructions, which describe the output's schema if it goes no other way."""
+def instructions_with_schema(args: CallArgs, schema_is_sent: bool) -> str | None:
+    """The instructions, plus a description of the output schema if that is not sent natively."""
     instructions = args.instructions if args.instructions and args.instructions.strip() else None
     if args.output_schema is None or schema_is_sent:
         return instructions
@@ -71,19 +71,19 @@ def instructions_of(args: CallArgs, schema_is_sent: bool) -> str | None:
 
 
 @functools.lru_cache(maxsize=128)
-def _closed(encoded: bytes, rules: Rules) -> Schema | None:
+def _strict_form(encoded: bytes, rules: Rules) -> Schema | None:
     schema = loads(encoded)
     if not has_object_root(schema) or (rules == "anthropic" and _is_recursive(schema)):
         return None
     try:
-        return _close(schema, rules)
-    except _CannotClose:
+        return _make_strict(schema, rules)
+    except _NoStrictForm:
         return None
 
 
-def _close(node: Any, rules: Rules) -> Schema:
-    if not isinstance(node, dict) or node.keys() & _NO_CLOSED_FORM:
-        raise _CannotClose
+def _make_strict(node: Any, rules: Rules) -> Schema:
+    if not isinstance(node, dict) or node.keys() & _NOT_IN_STRICT_FORM:
+        raise _NoStrictForm
     if "$ref" in node:
         alone = {"$ref": node["$ref"]}  # it may have no siblings
         described = "description" in node
@@ -91,30 +91,30 @@ def _close(node: Any, rules: Rules) -> Schema:
     if "oneOf" in node:
         node["anyOf"] = node.pop("oneOf")
     if not node.keys() & {"type", "anyOf", "enum", "const"}:
-        raise _CannotClose
+        raise _NoStrictForm
     kinds = node["type"] if isinstance(node.get("type"), list) else [node.get("type")]
     if "object" in kinds:
         if node.get("additionalProperties") not in (None, False) or "properties" not in node:
-            raise _CannotClose
+            raise _NoStrictForm
         if rules == "openai" and set(node.setdefault("required", [])) != set(node["properties"]):
-            raise _CannotClose
+            raise _NoStrictForm
         node["additionalProperties"] = False
     if "array" in kinds:
-        node["items"] = _close(node.get("items"), rules)
+        node["items"] = _make_strict(node.get("items"), rules)
     for key in node.keys() & {"properties", "$defs"}:
-        node[key] = {name: _close(child, rules) for name, child in node[key].items()}
+        node[key] = {name: _make_strict(child, rules) for name, child in node[key].items()}
     if "anyOf" in node:
-        node["anyOf"] = [_close(child, rules) for child in node["anyOf"]]
+        node["anyOf"] = [_make_strict(child, rules) for child in node["anyOf"]]
     node.pop("discriminator", None)
     loose = [key for key in node if key not in _ENFORCED[rules]]
     if node.get("format", "date") not in _FORMATS:
         loose.append("format")
     if loose:
-        _describe(node, {key: node.pop(key) for key in loose})
+        _move_to_description(node, {key: node.pop(key) for key in loose})
     return node
 
 
-def _describe(node: Schema, constraints: Schema) -> None:
+def _move_to_description(node: Schema, constraints: Schema) -> None:
     node["description"] = f"{node.get('description', '')} {dumps(constraints).decode()}".lstrip()
 
 

@@ -1,13 +1,13 @@
-"""What every decoder does: collect the parts of a reply, and make the `Reply` of them."""
+"""The decoder interface, and the builder that turns decoded parts into a `Reply`."""
 
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
-from agentloop._providers.codecs.replay import Piece, state_data
-from agentloop._providers.codecs.request import Request, Target
-from agentloop._providers.jsontext import dumps, loads, loads_strictly, mended
+from agentloop._providers.codecs.provider_state import ReplyPart, state_data
+from agentloop._providers.codecs.request import EncodedRequest, Target
+from agentloop._providers.json_bytes import dumps, fix_surrogates, loads, loads_strictly
 from agentloop._types.calls import Reply
 from agentloop._types.events import Event
 from agentloop._types.messages import AssistantMessage, FinishReason, ProviderState, ToolCall
@@ -15,15 +15,15 @@ from agentloop._types.usage import Usage
 
 
 class ReplyDecoder(ABC):
-    """Takes one JSON body, or the events of one stream. A failure is raised as a `Fault`."""
+    """Decodes one JSON body, or the events of one stream. Failures raise `AttemptError`."""
 
-    def __init__(self, target: Target, request: Request) -> None:
+    def __init__(self, target: Target, request: EncodedRequest) -> None:
         self.target = target
         self.request = request
         self.deltas: list[Event] = []
-        """Waiting to be emitted."""
+        """Events that have not been emitted yet."""
         self.done = False
-        """The stream's last event has come."""
+        """Whether the stream's last event has arrived."""
 
     @abstractmethod
     def body(self, body: dict[str, Any]) -> None: ...
@@ -34,46 +34,46 @@ class ReplyDecoder(ABC):
     @abstractmethod
     def reply(self) -> Reply: ...
 
-    def end_marker(self) -> None:  # noqa: B027
-        """`data: [DONE]` has come, which ends a reply only on Chat Completions."""
+    def on_end_marker(self) -> None:  # noqa: B027
+        """Handle `data: [DONE]`, which ends a reply only on Chat Completions."""
 
-    def is_whole(self) -> bool:
-        """Whether a stream that closes cleanly now has said all of its reply."""
+    def is_complete(self) -> bool:
+        """Whether the reply is complete if the stream closes now."""
         return self.done
 
-    def sequel(self) -> bytes | None:
-        """If the model paused in mid-turn, the body that asks it to go on."""
+    def continuation(self) -> bytes | None:
+        """If the model paused its turn, the request body that continues it."""
         return None
 
 
-class Draft:
-    """The parts of a reply, in order."""
+class ReplyBuilder:
+    """Collects the parts of a reply, in order."""
 
     def __init__(self) -> None:
-        self.pieces: list[Piece] = []
+        self.parts: list[ReplyPart] = []
         self.calls: list[ToolCall] = []
         self.thinking: list[str] = []
 
     def text(self, text: str, fields: Mapping[str, Any] | None = None) -> None:
         if text or fields:
-            self.pieces.append(Piece("text", mended(text), fields or {}))
+            self.parts.append(ReplyPart("text", fix_surrogates(text), fields or {}))
 
     def call(
         self, name: Any, arguments: Any, id: Any, fields: Mapping[str, Any] | None = None
     ) -> None:
         parsed, malformed = _arguments(arguments)
-        self.pieces.append(Piece("call", len(self.calls), fields or {}))
+        self.parts.append(ReplyPart("call", len(self.calls), fields or {}))
         self.calls.append(
             ToolCall(
-                name=mended(name or ""),
+                name=fix_surrogates(name or ""),
                 arguments=parsed,
                 malformed=malformed,
-                provider_id=mended(id) if id and isinstance(id, str) else None,
+                provider_id=fix_surrogates(id) if id and isinstance(id, str) else None,
             )
         )
 
     def opaque(self, part: Any) -> None:
-        self.pieces.append(Piece("opaque", loads(dumps(part))))
+        self.parts.append(ReplyPart("opaque", loads(dumps(part))))
 
     def reply(
         self,
@@ -82,14 +82,14 @@ class Draft:
         usage: Usage,
         digest: str | None = None,
     ) -> Reply:
-        text = "".join([piece.value for piece in self.pieces if piece.kind == "text"])
+        text = "".join([part.value for part in self.parts if part.kind == "text"])
         refused = cut_short is FinishReason.REFUSAL
         calls = [] if refused else self.calls
-        data = None if refused else state_data(self.pieces, text, calls, digest)
+        data = None if refused else state_data(self.parts, text, calls, digest)
         message = AssistantMessage(
             text,
             tool_calls=calls,
-            thinking=mended("".join(self.thinking)),
+            thinking=fix_surrogates("".join(self.thinking)),
             state=ProviderState(provider=target.provider, model=target.model, data=data),
             cut_short=cut_short,
         )
@@ -102,7 +102,7 @@ class Draft:
 
 
 def count(counters: Any, name: str) -> int:
-    """A token count. Counters, and the objects that hold them, may be absent or null."""
+    """A token count. Counters, and the objects that contain them, may be absent or null."""
     return int(_amount(counters, name) or 0)
 
 
@@ -133,7 +133,7 @@ def _arguments(arguments: Any) -> tuple[dict[str, Any], str | None]:
     try:
         parsed = loads_strictly(text)
     except (ValueError, RecursionError):
-        return {}, mended(text)
+        return {}, fix_surrogates(text)
     if parsed is None:
         return {}, None
-    return (parsed, None) if isinstance(parsed, dict) else ({}, mended(text))
+    return (parsed, None) if isinstance(parsed, dict) else ({}, fix_surrogates(text))

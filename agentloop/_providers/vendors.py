@@ -1,4 +1,4 @@
-"""The built-in providers, as rows of data: where each lives, and how it differs from the rest."""
+"""The table of built-in providers: their URLs, environment variables and API dialects."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -14,13 +14,13 @@ class Vendor:
     key_variables: tuple[str, ...]
     key_header: str = "authorization"
     token_variable: str | None = None
-    """Holds a bearer token, which serves in place of a key."""
+    """The variable with a bearer token, which is used when there is no key."""
     keyless: bool = False
     price_id: str | None = None
     """The provider's id in genai-prices."""
     reports_cost: bool = False
 
-    # The rest are dialects of Chat Completions.
+    # The remaining fields describe dialects of Chat Completions.
     limit_field: str = "max_tokens"
     stream_options: bool = True
     schemas: Literal["always", "without_tools", "never"] = "always"
@@ -29,7 +29,7 @@ class Vendor:
     needs_reasoning: bool = False
     """A message with tool calls must have `reasoning_content`, even an empty one."""
     strict_history: bool = False
-    """Call ids are 9 letters or digits, and a user speaks only after the assistant."""
+    """Call ids are 9 letters or digits, and a user message must follow an assistant one."""
 
 
 VENDORS = {
@@ -105,7 +105,7 @@ VENDORS = {
         strict_history=True,
     ),
     "azure": Vendor(
-        base_url="/openai/v1",  # every customer has a host of their own
+        base_url="/openai/v1",  # each customer has a different host
         url_variable="AZURE_OPENAI_ENDPOINT",
         key_variables=("AZURE_OPENAI_API_KEY",),
         key_header="api-key",
@@ -116,4 +116,4 @@ VENDORS = {
 }
 
 COMPATIBLE = Vendor(base_url="", url_variable="OPENAI_BASE_URL", key_variables=(), keyless=True)
-"""A Chat Completions server that has no row."""
+"""Any Chat Completions server that is not in the table."""

@@ -1,9 +1,9 @@
-"""The form of `ProviderState.data`: how a reply was laid out, and the opaque parts among it.
+"""The format of `ProviderState.data`: the order of a reply's parts, and the opaque ones.
 
     {"of": checksum, "after": digest, "parts": [[kind, value, fields], ...]}
 
-A "text" part holds only its length and a "call" only its place, so the message stays the one source
-of both. An "opaque" part is the provider's own JSON. `fields` go back beside the part. Once the
+A "text" part stores only its length and a "call" only its index, so the message is the only source
+of both. An "opaque" part is the provider's own JSON. `fields` are sent back with the part. Once the
 message's text or calls are replaced, the checksum no longer matches and nothing is replayed.
 """
 
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from agentloop._types.messages import AssistantMessage, ToolCall
 
 
-class Piece(NamedTuple):
+class ReplyPart(NamedTuple):
     """A part of a reply: "text" and a string, "call" and an index, or "opaque" and JSON."""
 
     kind: str
@@ -23,13 +23,13 @@ class Piece(NamedTuple):
 
 
 def state_data(
-    pieces: Sequence[Piece], text: str, calls: Sequence[ToolCall], digest: str | None
+    reply_parts: Sequence[ReplyPart], text: str, calls: Sequence[ToolCall], digest: str | None
 ) -> dict[str, Any] | None:
-    if not any(piece.kind == "opaque" or piece.fields for piece in pieces):
+    if not any(part.kind == "opaque" or part.fields for part in reply_parts):
         return None
     parts = [
         [kind, len(value) if kind == "text" else value, dict(fields)]
-        for kind, value, fields in pieces
+        for kind, value, fields in reply_parts
     ]
     return {"of": _checksum(text, calls), "after": digest, "parts": parts}
 
@@ -40,11 +40,11 @@ def replayable(message: AssistantMessage, provider: str, model: str) -> dict[str
         return None
     data = state.data
     if isinstance(data, dict) and data.get("of") == _checksum(message.text, message.tool_calls):
-        return data if _lays_out(data.get("parts"), message) else None
+        return data if _matches_message(data.get("parts"), message) else None
     return None
 
 
-def _lays_out(parts: object, message: AssistantMessage) -> bool:
+def _matches_message(parts: object, message: AssistantMessage) -> bool:
     """Whether these parts cover the message. A dump may have been edited or damaged."""
     length = calls = 0
     for part in parts if isinstance(parts, list) else [None]:
@@ -60,17 +60,17 @@ def _lays_out(parts: object, message: AssistantMessage) -> bool:
     return (length, calls) == (len(message.text), len(message.tool_calls))
 
 
-def pieces_of(message: AssistantMessage, data: dict[str, Any] | None) -> list[Piece]:
+def restore_parts(message: AssistantMessage, data: dict[str, Any] | None) -> list[ReplyPart]:
     if data is None:
-        text = [Piece("text", message.text)] if message.text.strip() else []
-        return text + [Piece("call", index) for index in range(len(message.tool_calls))]
-    pieces, start = [], 0
+        text = [ReplyPart("text", message.text)] if message.text.strip() else []
+        return text + [ReplyPart("call", index) for index in range(len(message.tool_calls))]
+    reply_parts, start = [], 0
     for kind, value, fields in data["parts"]:
         if kind == "text":
             end = start + value
             value, start = message.text[start:end], end
-        pieces.append(Piece(kind, value, fields))
-    return pieces
+        reply_parts.append(ReplyPart(kind, value, fields))
+    return reply_parts
 
 
 def _checksum(text: str, calls: Sequence[ToolCall]) -> int:

@@ -1,16 +1,16 @@
-"""What a provider's error means: its kind, and whether and when to try again."""
+"""Parses a provider's error into its kind, and whether and when to retry."""
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from agentloop._backoff import parse_retry_after, parse_seconds
-from agentloop._providers.jsontext import dumps
+from agentloop._providers.json_bytes import dumps
 from agentloop._types.usage import Usage
 
 _MAX_TEXT = 8_000
 
-# The first row that matches an error's codes or its words decides, ahead of the status.
+# An error's codes decide its kind first, then its text, then its HTTP status.
 _BY_CODE = {
     "invalid_tool_call": "tool_use_failed",
     "context_overflow": "context_length_exceeded exceed_context_size_error",
@@ -36,7 +36,7 @@ _BY_WORDS = {
     "auth": re.compile(r"api key not valid|api key expired"),
     "invalid_request": re.compile(r"requires moderation|input was flagged"),  # OpenRouter's 403
 }
-# These stand in for a status inside a stream, which has none.
+# An error inside a stream has no HTTP status, so its code implies one.
 _STATUS_OF_CODE = {
     code: status
     for status, codes in {
@@ -65,12 +65,12 @@ _BY_STATUS = {
     504: "timeout",
     529: "overloaded",
 }
-# llama.cpp answers 500 when its chat template cannot take a request.
-_NEVER_PASSES = re.compile(r"jinja|chat template|raise_exception|roles must alternate")
+# llama.cpp answers 500 when its chat template cannot render a request.
+_PERMANENT_500 = re.compile(r"jinja|chat template|raise_exception|roles must alternate")
 
 
-class Fault(Exception):
-    """A failed attempt, with text that may still hold secrets. It never leaves this package."""
+class AttemptError(Exception):
+    """A failed attempt. Its text may contain secrets, so it never leaves this package."""
 
     def __init__(self, kind: str, text: str, *, retryable: bool | None = None) -> None:
         self.kind = kind
@@ -82,42 +82,44 @@ class Fault(Exception):
         self.usage = Usage()
 
 
-def reported(
+def parse_error(
     body: Any,
     status: int | None = None,
     headers: Mapping[str, str] | None = None,
-    unknown: int = 500,
-) -> Fault:
-    """Read an error body. With no `status`, and none to be told from it, it counts as `unknown`."""
+    default_status: int = 500,
+) -> AttemptError:
+    """Parse an error body. `default_status` applies if no status is given or implied."""
     headers = headers or {}
-    error = _innermost(body)
+    error = _innermost_error(body)
     details = error.get("details")
     details = [d for d in (details if isinstance(details, list) else [details]) if type(d) is dict]
     named = [error.get(key) for key in ("code", "type", "status")]
     named += [detail.get(key) for detail in details for key in ("error_code", "reason")]
     codes = [code.lower() for code in named if isinstance(code, str)]
     text = _text(error)
-    status = status or _status_within(error)
-    implied = status or next((_STATUS_OF_CODE[c] for c in codes if c in _STATUS_OF_CODE), unknown)
+    status = status or _status_in_body(error)
+    implied = status or next(
+        (_STATUS_OF_CODE[c] for c in codes if c in _STATUS_OF_CODE), default_status
+    )
     wait = parse_retry_after(headers)
 
-    fault = Fault(_kind(implied, codes, text.lower()), text)
+    failure = AttemptError(_kind(implied, codes, text.lower()), text)
     if implied == 402 and wait is not None:  # OpenRouter: credit is held by requests in flight
-        fault.kind = "rate_limit"
+        failure.kind = "rate_limit"
     elif implied == 429 and b"PerDay" in dumps(details):
-        fault.kind = "quota"
-    elif fault.kind == "rate_limit" and "request too large" in text.lower():
-        fault.retryable = False
-    elif implied in (501, 505) or (implied == 500 and _NEVER_PASSES.search(text.lower())):
-        fault.kind = "invalid_request"
+        failure.kind = "quota"
+    elif failure.kind == "rate_limit" and "request too large" in text.lower():
+        failure.retryable = False
+    elif implied in (501, 505) or (implied == 500 and _PERMANENT_500.search(text.lower())):
+        failure.kind = "invalid_request"
     if (hint := headers.get("x-should-retry")) in ("true", "false"):
-        hopeless = fault.kind in ("auth", "quota", "context_overflow", "invalid_tool_call")
-        fault.retryable = hint == "true" and not hopeless
-    fault.status = status
-    fault.retry_after = wait if wait is not None else _wait_in_details(details)
+        permanent = failure.kind in ("auth", "quota", "context_overflow", "invalid_tool_call")
+        failure.retryable = hint == "true" and not permanent
+    failure.status = status
+    failure.retry_after = wait if wait is not None else _wait_in_details(details)
     if isinstance(body, dict) and isinstance(body.get("request_id"), str):
-        fault.request_id = body["request_id"]
-    return fault
+        failure.request_id = body["request_id"]
+    return failure
 
 
 def _kind(status: int, codes: list[str], words: str) -> str:
@@ -132,7 +134,7 @@ def _kind(status: int, codes: list[str], words: str) -> str:
     return _BY_STATUS.get(status, "server" if status >= 500 else "invalid_request")
 
 
-def _innermost(body: Any) -> dict[str, Any]:
+def _innermost_error(body: Any) -> dict[str, Any]:
     if isinstance(body, list) and body:
         body = body[0]
     while isinstance(body, dict) and isinstance(body.get("error"), dict):
@@ -158,7 +160,7 @@ def _as_text(value: Any) -> str:
     return (value if isinstance(value, str) else dumps(value).decode()).strip()[:_MAX_TEXT]
 
 
-def _status_within(error: dict[str, Any]) -> int | None:
+def _status_in_body(error: dict[str, Any]) -> int | None:
     for key in ("status_code", "code", "status"):
         if re.fullmatch(r"[45][0-9][0-9]", str(error.get(key))):
             return int(error[key])
