@@ -76,6 +76,13 @@ def failures(session):
     session.run("python", "benchmarks/failures/run.py", *session.posargs)
 
 
+@nox.session
+def redaction(session):
+    """Measure how long the slowest errors take to describe and redact."""
+    sync(session)
+    session.run("python", "benchmarks/redaction/run.py")
+
+
 @nox.session(name="real-model")
 def real_model(session):
     """Run agents against SmolLM2 on llama.cpp's server. That must be on the PATH."""

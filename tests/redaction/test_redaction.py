@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentloop._redaction import describe, redact
+from agentloop import FixableError
+from agentloop._redaction import describe, redact, redact_advice
 from tests.taxonomy.shapes import caused, http, raised
 
 SECRET = "Zq8hunter2Xv41LmPw07Tt"
@@ -33,6 +34,21 @@ FORMS = [
     "Server=db;Uid=app;Pwd={{a;{}}};",
     "AccountName=a;AccountKey={}==;",
     "AWS_SECRET_ACCESS_KEY={}",
+    "STRIPE_KEY={}",
+    "env={{'MAILGUN_KEY': '{}'}}",
+    "SECRET_KEY_BASE={}",
+    "GITHUB_PAT={}",
+    "Settings(stripe_key='{}')",
+    '{{"mapsKey": "{}"}}',
+    "X-Shop-Key: {}",
+    "password_hash='$2b$12${}'",
+    "[SQL: INSERT INTO users VALUES (?, ?)]\n[parameters: ('ada', '{}')]\n(Background at",
+    "[SQL: UPDATE users SET a=%(a)s] [parameters: [{{'a': 'x]'}}, {{'a': '{}'}}]]",
+    "UPDATE users SET pin = %s; args=('{}',)",
+    "DETAIL:  parameters: $1 = 'ada', $2 = '{}'",
+    "DETAIL:  Failing row contains (1, null, {}).",
+    "DETAIL:  Key (api_key)=({}) already exists.",
+    "INSERT INTO users (password, name) VALUES ('{}', 'ada')",
     "Authorization: Bearer {}",
     "authorization: Basic {}\r\nHost: a",
     "Authorization: AWS4-HMAC-SHA256 Credential=a/b, Signature={}",
@@ -81,6 +97,16 @@ def test_a_secret_is_removed_in_every_form(form):
         "Unexpected token: } at line 3",
         "max_tokens=4096 is too large; primary key=7; sort_key: name",
         "Bearer token is missing",
+        'Call again with next_token=\'abc123\', or with {"nextPageToken": "CiAKGjBpNDd2Nmp2Zml2"}',
+        "More at /orders?page_token=Zq8a7Xv41LmPw07Tt, or pass cursor=eyJvZmZzZXQiOjEwfQ==",
+        "Unexpected token: 'FORM'",
+        "Repeat the call with confirmation_token='Zq8a7Xv41LmPw07Tt'",
+        "Conflicts:\n  at 10:30 Standup\n  at 11:00:30 Review (Room 4)\n\tat line 3:14",
+        "Invalid:\n    at /items/0 (required)\n    at src/app.ts:3:5\n  at db.test:5432",
+        'File "report.py", line 3\n    if x = 2:\n       ^^^^^\nSyntaxError: invalid syntax',
+        "SORT_KEY=name, idempotency_key=3f786850e387550fdab8, input_key='2026/report.csv'",
+        "STRIPE_KEY: environment variable not set",
+        "token_count=123456, secret_name='prod/db'",
         "No such file: /srv/task-management-report-2026/sk-learn.md",
         "git@git.test:acme/app.git and acme/app@sha256:ab12 and @types/node@20.1.0",
         "commit 3f786850e387550fdab836ed7e6dc881de23001b not found",
@@ -95,11 +121,11 @@ def test_a_url_keeps_its_host_path_and_parameter_names():
     assert redact("'https://a:b@api.test/v1?q=x&n=2'") == "'https://***@api.test/v1?q=***&n=***'"
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
+@settings(derandomize=True, deadline=None, max_examples=400)
 @given(
     form=st.sampled_from(FORMS),
-    before=st.sampled_from([0, 1_330, 9_990, 30_000]),
-    after=st.sampled_from([0, 650, 9_980, 30_000]),
+    before=st.sampled_from([0, 1_330, 2_990, 30_000]),
+    after=st.sampled_from([0, 650, 2_940, 2_980, 30_000]),
     shift=st.integers(0, 60),
     filler=st.sampled_from([".", "\x00"]),
 )
@@ -173,3 +199,54 @@ def test_a_rejected_secret_field_is_not_repeated():
     text = describe(raised(model, password=SECRET, age="old"))
     assert SECRET not in text
     assert "'old'" in text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Use /search?q=lamps&order=price&limit=20",
+        "The token 'SELEC' is not valid. Send token='page-2' or signature: sha256",
+        "password: Extra inputs are not permitted\napi_key: minimum 8 characters",
+        "Unknown secret: 'prod/db'. The password 'abc' is too short. Pass api_key=<your key>",
+        "Install acme/app@v2/cli, then choose the Basic Plan2026Annual",
+        'Traceback (most recent call last):\n  File "job.py", line 7, in main\n    go()\nKeyError',
+    ],
+)
+def test_advice_for_the_model_is_kept_whole(text):
+    assert redact_advice(text) == text
+    assert describe(FixableError(text)) == f"FixableError: {text}"
+    assert redact(text) != text
+
+
+AMBIGUOUS = ("app/", "for url", "Illegal header", "UPDATE", "DETAIL:  Failing", "INSERT")
+
+
+@pytest.mark.parametrize("form", [form for form in FORMS if not form.startswith(AMBIGUOUS)])
+def test_advice_still_loses_unmistakable_secrets(form):
+    assert "hunter2" not in describe(FixableError(f"failed: {form.format(SECRET)}"))
+
+
+def test_the_cause_of_an_empty_fixable_error_is_not_advice():
+    assert "hunter2" not in describe(caused(FixableError(), OSError(f"GET /v1?k={SECRET}")))
+
+
+@pytest.mark.parametrize("code", ["a = 1\nb = (2\n", "a = 1\nb = a / 0\n"])
+def test_code_that_the_model_wrote_is_reported_with_its_line(code):
+    command = [sys.executable, "-"]
+    exc = raised(subprocess.run, command, input=code.encode(), check=True, capture_output=True)
+    assert "line 2" in describe(exc)
+
+
+def test_nested_groups_are_described_by_their_innermost_members():
+    group = ExceptionGroup("task", [KeyError("a"), ValueError("b")])
+    for _ in range(10):
+        group = ExceptionGroup("task", [group])
+    assert describe(group).endswith("\n- KeyError: 'a'\n- ValueError: b")
+
+
+def test_arguments_that_would_print_for_ever_are_summarised():
+    exc, rows = KeyError("a"), [1]
+    for _ in range(100):
+        exc, rows = ValueError("failed", exc, exc), [rows, rows]
+    assert describe(exc).startswith("ValueError: failed")
+    assert describe(ValueError("bad rows", rows)).startswith("ValueError: bad rows, [[[...]")
