@@ -5,8 +5,8 @@ from agentloop._compaction.summary import summarize_history
 from agentloop._compaction.window import trim_history
 from agentloop._loop.agent import Agent
 from agentloop._loop.conversation import Conversation
+from agentloop._loop.handle import EventStream
 from agentloop._loop.limits import Limits
-from agentloop._loop.stream import EventStream
 from agentloop._providers.client import Client
 from agentloop._providers.provider import Provider
 from agentloop._retry.default import Default

@@ -8,9 +8,14 @@ import sys
 from contextvars import ContextVar
 from typing import Any
 
-run_id: ContextVar[str | None] = ContextVar("agentloop_run_id", default=None)
+_run: ContextVar[tuple[str, str | None] | None] = ContextVar("agentloop_run", default=None)
 
 _stdlib = logging.getLogger("agentloop")
+
+
+def bind_run(run_id: str, conversation_id: str | None) -> None:
+    """Add these to every line from the current task, and from the tasks that it starts."""
+    _run.set((run_id, conversation_id))
 
 
 def info(event: str, **fields: Any) -> None:
@@ -28,9 +33,9 @@ def _log(level: int, method: str, event: str, fields: dict[str, Any]) -> None:
         return
     import structlog
 
-    fields = {name: _inert(value) for name, value in fields.items() if value is not None}
-    if (current := run_id.get()) is not None:
-        fields["run_id"] = current
+    if run := _run.get():
+        fields["run_id"], fields["conversation_id"] = run
+    fields = {name: _printable(value) for name, value in fields.items() if value is not None}
     if configured:
         logger = structlog.get_logger("agentloop")
     else:
@@ -44,7 +49,7 @@ def _log(level: int, method: str, event: str, fields: dict[str, Any]) -> None:
     getattr(logger, method)(event, **fields)
 
 
-def _inert(value: Any) -> Any:
+def _printable(value: Any) -> Any:
     """Escape control characters, so that a tool's or a model's text cannot forge a line."""
     if not isinstance(value, str):
         return value

@@ -71,15 +71,15 @@ async def _show_stored(given: Namespace, timeline: Timeline) -> None:
     if records is None:
         raise BadInput(f"There is no conversation {given.id!r}. Leave out the id to list them.")
     stored = replay(given.id, records)
-    _tell(stored.history, timeline)
+    _tell(stored, timeline)
     last = stored.last_run
     if last and last.stop_reason:
-        timeline.stop(last.stop_reason, stored.usage, last.error)
+        timeline.stop(last.stop_reason, stored.usage(), last.error)
     elif last and last.ended:
-        timeline.ending("in an exception, or by being cancelled", stored.usage)
+        timeline.ending("in an exception, or by being cancelled", stored.usage())
     else:
         why = "not yet: its run is under way, or its worker died"
-        timeline.ending(why, stored.usage, Style.YELLOW)
+        timeline.ending(why, stored.usage(), Style.YELLOW)
 
 
 def _tell(history: History, timeline: Timeline) -> None:

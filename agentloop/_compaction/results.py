@@ -6,6 +6,7 @@ from dataclasses import replace
 from agentloop._types.calls import CallArgs, check_size
 from agentloop._types.content import Content, Image, clip, parts_of
 from agentloop._types.messages import Message, ToolResultMessage, memo
+from agentloop._types.scope import scope_of
 
 NO_IMAGE = "[image left out]"
 
@@ -58,7 +59,8 @@ def clipped(message: Message, limit: int) -> Message:
 
 
 def overflows(args: CallArgs) -> int:
-    return args.context._scope.overflows if args.context._scope else 0
+    scope = scope_of(args.context)
+    return scope.overflows if scope else 0
 
 
 def _images_in(message: Message) -> int:

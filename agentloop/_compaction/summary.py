@@ -18,6 +18,7 @@ from agentloop._types.calls import CallArgs, Model, check_size
 from agentloop._types.content import Content, Image, parts_of, text_of
 from agentloop._types.exceptions import ModelError
 from agentloop._types.messages import AssistantMessage, FinishReason, Message, UserMessage, memo
+from agentloop._types.scope import scope_of
 
 MAX_SUMMARIES = 1000
 """How many one `summarize_history` keeps for conversations that are opened again."""
@@ -65,8 +66,8 @@ class _Summariser:
         window, end = Window(args, self._budget, self, _SHARE), len(args.messages)
         if window.fits(0, end):
             return window.request(0, LEFT_OUT)
-        scope = args.context._scope
-        progress: _Progress = scope.state.setdefault(self, _Progress()) if scope else _Progress()
+        scope = scope_of(args.context)
+        progress: _Progress = scope.notes.setdefault(self, _Progress()) if scope else _Progress()
         keys = dict(_keys(args.messages, window.ends[:-1]))
         covered, note = self._find(keys, progress)
         cut = max(covered, progress.stopgap if progress.stopgap in keys else 0)
@@ -98,7 +99,7 @@ class _Summariser:
     async def _summarise(
         self, args: CallArgs, earlier: UserMessage, turns: str, size: int
     ) -> UserMessage | None:
-        if (scope := args.context._scope) and scope.budget.exhausted(steps=False):
+        if (scope := scope_of(args.context)) and scope.budget.exhausted(steps=False):
             return None
         notes = "" if earlier is LEFT_OUT else text_of(earlier.content).removeprefix(_LEAD)
         try:

@@ -14,6 +14,7 @@ from agentloop._compaction import tokens
 from agentloop._compaction.results import clipped, overflows
 from agentloop._types.calls import CallArgs, check_size
 from agentloop._types.messages import AssistantMessage, Message, ToolResultMessage, UserMessage
+from agentloop._types.scope import scope_of
 
 LEFT_OUT = UserMessage("[Earlier turns are left out here, to save space.]", internal=True)
 
@@ -100,10 +101,10 @@ class Window:
 
 def _lesson(args: CallArgs, budget: int, owner: object) -> _Lesson:
     """After an overflow, the budget is half of the request that was refused."""
-    scope = args.context._scope
+    scope = scope_of(args.context)
     if scope is None:
         return _Lesson(budget)
-    lesson: _Lesson = scope.state.setdefault((_Lesson, owner), _Lesson(budget))
+    lesson: _Lesson = scope.notes.setdefault((_Lesson, owner), _Lesson(budget))
     if overflows(args) and lesson.overflow != (overflow := (scope.run_id, scope.overflows)):
         lesson.budget, lesson.overflow = min(lesson.budget, lesson.last_size) // 2, overflow
     return lesson

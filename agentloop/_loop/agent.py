@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Self, Unpack
 
 from agentloop._loop.conversation import Conversation
-from agentloop._loop.delegation import delegate_to
+from agentloop._loop.handle import EventStream
 from agentloop._loop.limits import Limits
 from agentloop._loop.settings import Instructions, Prepare, Settings
-from agentloop._loop.stream import EventStream
-from agentloop._providers.client import Client
-from agentloop._retry.ladder import models_of, strategy_and_schema
+from agentloop._loop.subagent import subagent_tool
+from agentloop._providers.client import Client, models_of
+from agentloop._retry.ladder import strategy_and_schema, switched_models
 from agentloop._retry.strategy import RetryStrategy
 from agentloop._taxonomy.registry import ErrorRegistry
 from agentloop._tools.breaker import CircuitBreaker
@@ -85,8 +85,8 @@ class Agent(Generic[OutputT]):
         errors, client = errors or ErrorRegistry(), client or Client()
         by_name = tools_by_name(tools)
         strategy, schema = strategy_and_schema(retry_strategy, output_type)
-        for each in (model, *one_or_many(fallback), *models_of(strategy)):
-            client._check(each)
+        for each in (model, *one_or_many(fallback), *switched_models(strategy)):
+            models_of(client).check(each)
         unfixable = one_or_many(unfixable_errors)
 
         given |= {"tools": tuple(by_name.values()), "errors": errors, "client": client}
@@ -114,7 +114,7 @@ class Agent(Generic[OutputT]):
             parallel_tools=parallel_tools,
             max_result_chars=max_result_chars,
             prepare=one_or_many(prepare),
-            client=client,
+            models=models_of(client),
         )
 
     @property
@@ -137,7 +137,8 @@ class Agent(Generic[OutputT]):
 
     @property
     def client(self) -> Client:
-        return self._settings.client
+        client: Client = self._given["client"]
+        return client
 
     def replace(self, **changes: Any) -> Self:
         """A copy with these settings changed. It shares the connections and the tools' schemas."""
@@ -189,7 +190,7 @@ class Agent(Generic[OutputT]):
         """
         if not (name := options.get("name") or self._settings.name):
             raise TypeError("as_tool needs name=, and a description= of what the agent is for.")
-        return delegate_to(self._settings, self.conversation, {**options, "name": name})
+        return subagent_tool(self._settings, self.conversation, {**options, "name": name})
 
     async def aclose(self) -> None:
         """Close the connections of the client that this agent made. One passed in stays open."""
@@ -209,11 +210,11 @@ def _check_kinds(given: Mapping[str, Any]) -> None:
         if given[name] is not None and not isinstance(given[name], kind):
             raise TypeError(f"{name} is {given[name]!r}. Pass {kind.__name__}(...).")
     if not (isinstance(given["instructions"], str | None) or callable(given["instructions"])):
-        raise TypeError("instructions is a string, or a function of the Context.")
+        raise TypeError("instructions must be a string, or a function of the Context.")
     if not all(map(callable, one_or_many(given["prepare"]))):
-        raise TypeError("prepare is a function from CallArgs to CallArgs, or a list of them.")
+        raise TypeError("prepare must be a function from CallArgs to CallArgs, or a list of them.")
     if Conversation not in getattr(given["conversation_class"], "__mro__", ()):
-        raise TypeError("conversation_class is a subclass of Conversation.")
+        raise TypeError("conversation_class must be a subclass of Conversation.")
     size = given["max_result_chars"]
     if size is not None and not (isinstance(size, int) and size > 0):
         raise ValueError(f"max_result_chars is {size!r}. Pass a whole number above 0, or None.")

@@ -1,28 +1,27 @@
 """`Conversation`: the controller. The loop, and the one decision between its steps, are here."""
 
-import asyncio
 import weakref
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, Generic, Protocol
 
 import anyio
 
-from agentloop._loop.asking import ask_model
+from agentloop._eventlog import EventLog
+from agentloop._loop.handle import EventStream, RunHandle
 from agentloop._loop.history import History
-from agentloop._loop.lifecycle import conduct
+from agentloop._loop.journal import Journal
 from agentloop._loop.limits import Limits
-from agentloop._loop.opening import open_run
-from agentloop._loop.records import Replayed, replayed
-from agentloop._loop.run import Request, Run
+from agentloop._loop.records import replay_async
+from agentloop._loop.run import Run, RunRequest
 from agentloop._loop.settings import Settings
-from agentloop._loop.stream import EventStream
-from agentloop._loop.task import RunTask
 from agentloop._types.callbacks import OnEvent, as_emit
 from agentloop._types.calls import Reply
 from agentloop._types.content import Content
 from agentloop._types.events import RunFinished
-from agentloop._types.exceptions import AgentLoopError, CannotResume, ConversationBusy
+from agentloop._types.exceptions import AgentLoopError, ConversationBusy
 from agentloop._types.messages import Message, ToolCall, ToolResultMessage, UserMessage
 from agentloop._types.results import OutputT, RunResult
 from agentloop._types.stops import StopReason
@@ -46,7 +45,7 @@ class _HasSettings(Protocol):
 class Conversation(Generic[OutputT]):
     """A history, and the runs that extend it, one at a time. Make one with `agent.conversation()`.
 
-    After any stop, exception or cancellation, `messages` is valid and `resume()` carries on.
+    After any stop, exception or cancellation, `messages` is valid and `resume()` continues.
     """
 
     def __init__(
@@ -66,21 +65,20 @@ class Conversation(Generic[OutputT]):
         self._settings = agent._settings
         self._store = store
         self._history = History(messages)
-        self._state: dict[object, Any] = {}
-        self._earlier_usage = Usage()
+        self._notes: dict[object, Any] = {}
         self._current: Run | None = None
-        self._task: weakref.ref[asyncio.Task[Any]] | None = None  # a finished one holds its run
+        self._events: weakref.ref[EventLog] | None = None  # it holds the last run's result
 
     async def _loop(self) -> None:
         run = self._run
         go_on = True
-        if left_open := await open_run(run):
+        if left_open := await run.open():
             reply, results = left_open
             go_on = await self._handle_continue_conversation(reply, tool_result_message=results)
-        while go_on and run.begin_step():
-            reply = await ask_model(run)
-            if calls := reply.message.tool_calls:
-                results = await run.call_tools(calls)
+        while go_on and await run.begin_step():
+            reply, step = await run.ask_model()
+            if step:
+                results = await run.call_tools(step)
                 go_on = await self._handle_continue_conversation(reply, tool_result_message=results)
             else:
                 go_on = await self._handle_continue_conversation(reply)
@@ -99,13 +97,12 @@ class Conversation(Generic[OutputT]):
         """
         run = self._run
         if tool_result_message is not None:
-            for result in tool_result_message.results:
-                if result.is_error and run.is_unfixable(result):
-                    return run.stop(StopReason.UNFIXABLE_ERROR, run.failure_of(result))
+            if failure := run.unfixable_in(tool_result_message):
+                return run.stop(StopReason.UNFIXABLE_ERROR, failure)
         elif not reply.message.internal and not reply.message.tool_calls:
-            return run.stop(run.ending or StopReason.COMPLETED)
-        if run.ending is StopReason.AWAITING_APPROVAL:
-            return run.stop(run.ending)
+            return run.stop(StopReason.COMPLETED)
+        if self.pending:
+            return run.stop(StopReason.AWAITING_APPROVAL)
         if run.repetition.stop:
             return run.stop(run.repetition.stop, run.repetition.failure)
         if limit := run.budget.exhausted():
@@ -120,7 +117,10 @@ class Conversation(Generic[OutputT]):
     @property
     def usage(self) -> Usage:
         """Summed over all runs."""
-        return self._earlier_usage + (self._current.budget.usage if self._current else Usage())
+        run = self._current
+        if run is None:
+            return self._history.usage()
+        return self._history.usage(without=run.scope.run_id) + run.budget.usage
 
     @property
     def pending(self) -> tuple[ToolCall, ...]:
@@ -144,8 +144,8 @@ class Conversation(Generic[OutputT]):
             limits: Replaces the agent's, for this run.
             on_event: A sync or async function. Given one, the run is streamed to it.
         """
-        request = Request(prompt=_prompt(prompt), deps=deps, limits=limits, emit=as_emit(on_event))
-        return await self._start(request).result()
+        request = RunRequest(prompt=_prompt(prompt), deps=deps, limits=limits)
+        return await start_run(self, request, EventLog(as_emit(on_event))).result()
 
     async def resume(
         self,
@@ -155,13 +155,12 @@ class Conversation(Generic[OutputT]):
         limits: Limits | None = None,
         on_event: OnEvent | None = None,
     ) -> RunResult[OutputT]:
-        """Carry on from where the last run stopped. If it completed, its answer is given again.
+        """Continue from where the last run stopped. If it completed, its answer is given again.
 
         `approvals` maps a pending call's id to True, or to False or a reason to deny it.
         """
-        emit = as_emit(on_event)
-        request = Request(approvals=approvals or {}, deps=deps, limits=limits, emit=emit)
-        return await self._start(request).result()
+        request = RunRequest(approvals=approvals or {}, deps=deps, limits=limits)
+        return await start_run(self, request, EventLog(as_emit(on_event))).result()
 
     def stream(
         self,
@@ -174,96 +173,60 @@ class Conversation(Generic[OutputT]):
     ) -> EventStream[OutputT]:
         """Like `run`, or like `resume` with no prompt, but giving the run's events as they come."""
         message = None if prompt is None else _prompt(prompt)
-        request = Request(prompt=message, approvals=approvals or {}, deps=deps, limits=limits)
-        return EventStream(lambda emit: self._start(replace(request, emit=emit)), as_emit(on_event))
+        request = RunRequest(prompt=message, approvals=approvals or {}, deps=deps, limits=limits)
+        events = EventLog(as_emit(on_event), streamed=True)
+        return EventStream(partial(start_run, self, request, events))
 
     async def wrap_up(
         self, *, deps: Any = None, limits: Limits | None = None, on_event: OnEvent | None = None
     ) -> RunResult[OutputT]:
         """After a stop, get a best-effort answer from what is known. No tool runs."""
         limits = limits or replace(self._settings.limits, steps=_WRAP_UP_STEPS)
-        emit = as_emit(on_event)
-        request = Request(prompt=_WRAP_UP, deps=deps, limits=limits, emit=emit, tools_allowed=False)
-        return await self._start(request).result()
+        request = RunRequest(prompt=_WRAP_UP, deps=deps, limits=limits, tools_allowed=False)
+        return await start_run(self, request, EventLog(as_emit(on_event))).result()
 
     async def load(self) -> None:
         """Read `messages`, `usage` and `pending` from the store, with no run and no lease."""
         if self._store is not None and self.id:
-            stored = await replayed(self.id, await self._store.read(self.id) or ())
-            if not self._busy:  # a run under way knows more than the store did
-                self._adopt(stored)
+            stored = await replay_async(self.id, await self._store.read(self.id) or ())
+            if not self._busy:  # a run in progress knows more than the store did
+                self._history, self._current = stored, None
 
     @property
     def _busy(self) -> bool:
-        task = self._task() if self._task else None
-        return task is not None and not task.done()
+        events = self._events() if self._events else None
+        return events is not None and not events.closed
 
     @property
     def _run(self) -> Run:
         """The current run. Between runs it is an idle one, so a subclass can be tested alone."""
         if self._current is None:
-            self._current = Run(self._settings, Request(), self._history, self._state)
+            self._current = self._new_run(RunRequest(run_id="idle"), None, EventLog())
         return self._current
 
-    def _start(self, request: Request) -> RunTask[RunResult[OutputT]]:
-        if not isinstance(request.limits, Limits | None):
-            raise TypeError(
-                f"limits is {request.limits!r}. Pass a Limits, such as Limits(steps=9)."
-            )
-        if self._busy:
-            raise self._annotated(
-                ConversationBusy(
-                    "This conversation has a run in progress. Wait for it to end, or give each "
-                    "concurrent run a conversation of its own."
-                )
-            )
-        emit = request.emit
-        started = RunTask(
-            lambda cancellation: self._execute(request, cancellation),
-            (lambda result: emit(RunFinished(result))) if emit else None,
-        )
-        self._task = weakref.ref(started.task)
-        return started
+    def _new_run(self, request: RunRequest, lease: Lease | None, events: EventLog) -> Run:
+        parent = request.parent
+        journal = Journal(self._history, lease, parent.confirm_lease if parent else None)
+        return Run(self._settings, request, journal, events, self.id, self._notes)
 
-    async def _execute(self, request: Request, cancellation: anyio.CancelScope) -> RunResult[Any]:
+    async def _execute(
+        self, request: RunRequest, events: EventLog, cancellation: anyio.CancelScope
+    ) -> RunResult[Any]:
         self._current = None
         try:
-            if self._store is None or not self.id:
-                self._current = Run(self._settings, request, self._history, self._state)
-                result = await conduct(self._current, self._loop, cancellation)
-            else:
-                async with self._store.lease(self.id) as lease:
-                    self._current = await self._stored_run(self.id, lease, request)
-                    result = await conduct(self._current, self._loop, cancellation)
+            stored = self._store is not None and self.id and self._store.lease(self.id)
+            async with stored or nullcontext() as lease:
+                if lease is not None and self.id:
+                    self._history = await replay_async(self.id, lease.records)
+                self._current = self._new_run(request, lease, events)
+                result = await self._current.execute(self._loop, cancellation)
         except AgentLoopError as error:
             self._annotated(error)
             raise
         finally:  # a conversation that is kept must not keep a request's deps
-            self._earlier_usage, self._current = self.usage, None
+            self._current = None
+        events.append(RunFinished(result))
         return result
-
-    async def _stored_run(self, id: str, lease: Lease, request: Request) -> Run:
-        stored = await replayed(id, lease.records)
-        last = stored.last_run
-        if request.run_id:
-            earlier = stored.runs.pop(request.run_id, None)
-            if earlier and earlier.prompted and earlier is not last:
-                raise CannotResume(
-                    f"Another run has gone on with conversation {id!r:.80} since this one was "
-                    "interrupted. Read it from the store, and run one job on it at a time."
-                )
-        elif last and not last.ended and request.prompt is None:
-            earlier = stored.runs.pop(last.id)
-        else:
-            earlier = None
-        self._adopt(stored)
-        run = Run(self._settings, request, self._history, self._state, lease, earlier)
-        if last and last.stop_reason is None and request.prompt is None:
-            run.called_tools |= last.called_tools  # cancelled, it may have had a stop to report
-        return run
-
-    def _adopt(self, stored: Replayed) -> None:
-        self._history, self._earlier_usage, self._current = stored.history, stored.usage, None
 
     def _annotated(self, error: AgentLoopError) -> AgentLoopError:
         error.messages = self.messages
@@ -272,8 +235,27 @@ class Conversation(Generic[OutputT]):
         return error
 
 
+def start_run(
+    conversation: Conversation[OutputT], request: RunRequest, events: EventLog | None = None
+) -> RunHandle[RunResult[OutputT]]:
+    """Start a run in a task of its own. Sub-agents and Temporal's activity call this too."""
+    if not isinstance(request.limits, Limits | None):
+        raise TypeError(f"limits is {request.limits!r}. Pass a Limits, such as Limits(steps=9).")
+    if conversation._busy:
+        raise conversation._annotated(
+            ConversationBusy(
+                "This conversation has a run in progress. Wait for it to end, or give each "
+                "concurrent run a conversation of its own."
+            )
+        )
+    events = events or EventLog()
+    handle = RunHandle(partial(conversation._execute, request, events), events)
+    conversation._events = weakref.ref(events)
+    return handle
+
+
 def _prompt(content: Content) -> UserMessage:
     message = content if isinstance(content, UserMessage) else UserMessage(content)
     if is_empty(message.content):
-        raise ValueError("The prompt is empty. Pass some text, or call resume() to carry on.")
+        raise ValueError("The prompt is empty. Pass some text, or call resume() to continue.")
     return message

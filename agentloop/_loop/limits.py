@@ -1,9 +1,12 @@
 """What a run may use, and what it has used."""
 
+import asyncio
 import math
 from dataclasses import dataclass
 from time import monotonic
 
+from agentloop._loop.history import RunRecord
+from agentloop._types.scope import Spending
 from agentloop._types.stops import StopReason
 from agentloop._types.usage import Usage
 
@@ -41,53 +44,38 @@ class Limits:
 
 
 class Budget:
-    """One run's account. What a nested run spends is charged to every run above it too."""
+    """What one run has used. What a nested run spends is charged to every run above it too."""
 
-    def __init__(self, limits: Limits, now: float, parent: "Budget | None" = None) -> None:
-        """`now` is the event loop's time, which need not be `time.monotonic()`."""
-        self.limits = limits
-        self.steps = 0
-        self.usage = Usage()
-        self._began = monotonic()
-        self._above: tuple[Budget, ...] = (parent, *parent._above) if parent else ()
-        self.own_deadline = math.inf if limits.seconds is None else now + limits.seconds
-        self.caps_cost: bool = limits.cost is not None or bool(parent and parent.caps_cost)
-
-    @property
-    def deadline(self) -> float:
-        return min(budget.own_deadline for budget in (self, *self._above))
+    def __init__(self, limits: Limits, parent: Spending | None, earlier: RunRecord | None) -> None:
+        """`earlier` is what this same run had used when its process died."""
+        self._limits, self._parent = limits, parent
+        self.steps, self.usage = (earlier.steps, earlier.usage) if earlier else (0, Usage())
+        used = earlier.seconds if earlier else 0
+        self._began = monotonic() - used
+        allowed = math.inf if limits.seconds is None else limits.seconds
+        self.own_deadline = asyncio.get_running_loop().time() + allowed - used
+        self.deadline = min(self.own_deadline, parent.deadline if parent else math.inf)
+        self.caps_cost = limits.cost is not None or bool(parent and parent.caps_cost)
 
     @property
     def seconds(self) -> float:
         return monotonic() - self._began
 
-    def carry_over(self, steps: int, usage: Usage, seconds: float) -> None:
-        """Start from what the run had used when its process died."""
-        self.steps, self.usage = steps, usage
-        self._began -= seconds
-        self.own_deadline -= seconds
-
-    def spend(self, usage: Usage) -> None:
-        for budget in (self, *self._above):
-            budget.usage += usage
+    def spend(self, usage: Usage | None = None, *, steps: int = 0) -> None:
+        self.steps += steps
+        if usage:
+            self.usage += usage
+        if self._parent:
+            self._parent.spend(usage, steps=steps)
 
     def exhausted(self, *, steps: bool = True) -> StopReason | None:
-        for budget in (self, *self._above):
-            limits, usage = budget.limits, budget.usage
-            if steps and limits.steps is not None and budget.steps >= limits.steps:
-                return StopReason.STEP_LIMIT
-            if limits.tokens is not None and usage.total_tokens >= limits.tokens:
-                return StopReason.TOKEN_LIMIT
-            if limits.cost is not None and (usage.cost or 0) >= limits.cost:
-                return StopReason.COST_LIMIT
-            if limits.seconds is not None and budget.seconds >= limits.seconds:
-                return StopReason.TIME_LIMIT
-        return None
-
-    def reserve_step(self) -> StopReason | None:
-        """Take a step before the call is made, so that parallel runs cannot overrun together."""
-        reason = self.exhausted()
-        if reason is None:
-            for budget in (self, *self._above):
-                budget.steps += 1
-        return reason
+        limits, usage = self._limits, self.usage
+        if steps and limits.steps is not None and self.steps >= limits.steps:
+            return StopReason.STEP_LIMIT
+        if limits.tokens is not None and usage.total_tokens >= limits.tokens:
+            return StopReason.TOKEN_LIMIT
+        if limits.cost is not None and (usage.cost or 0) >= limits.cost:
+            return StopReason.COST_LIMIT
+        if limits.seconds is not None and self.seconds >= limits.seconds:
+            return StopReason.TIME_LIMIT
+        return self._parent.exhausted(steps=steps) if self._parent else None

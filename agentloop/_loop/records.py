@@ -9,10 +9,10 @@
 import asyncio
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
-from agentloop._loop.history import Approved, Entry, History
+from agentloop._loop.history import Approved, Entry, History, RunRecord
 from agentloop._types.exceptions import StoreError
 from agentloop._types.messages import ToolResult
 from agentloop._types.serialise import (
@@ -29,38 +29,7 @@ VERSION = 1
 _QUICK_CHARS = 100_000
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class RunRecord:
-    id: str
-    steps: int
-    usage: Usage
-    seconds: float
-    prompted: bool
-    """Its prompt is in the history."""
-    called_tools: bool
-    ended: bool
-    """False in the last record of a run whose process died."""
-    stop_reason: StopReason | None
-    """None if it has not ended, or ended in an exception or a cancellation."""
-    error: Failure | None
-
-
-@dataclass(frozen=True, slots=True)
-class Replayed:
-    history: History
-    runs: dict[str, RunRecord]
-    """By id, the one that wrote most recently last."""
-
-    @property
-    def last_run(self) -> RunRecord | None:
-        return next(reversed(self.runs.values()), None)
-
-    @property
-    def usage(self) -> Usage:
-        return sum((run.usage for run in self.runs.values()), Usage())
-
-
-def encode(entry: Entry | RunRecord) -> str:
+def encode(entry: Entry) -> str:
     body: dict[str, Any]
     if isinstance(entry, RunRecord):
         fields = {name: getattr(entry, name) for name in entry.__slots__}
@@ -75,15 +44,15 @@ def encode(entry: Entry | RunRecord) -> str:
     return json.dumps({"v": VERSION, **body}, separators=(",", ":"))
 
 
-async def replayed(id: str, records: Sequence[str]) -> Replayed:
+async def replay_async(id: str, records: Sequence[str]) -> History:
     """`replay`, in a thread if the conversation is long enough to hold up the event loop."""
     if sum(map(len, records)) < _QUICK_CHARS:
         return replay(id, records)
     return await asyncio.to_thread(replay, id, records)
 
 
-def replay(id: str, records: Sequence[str]) -> Replayed:
-    stored = Replayed(History(), {})
+def replay(id: str, records: Sequence[str]) -> History:
+    stored = History()
     for index, record in enumerate(records):
         try:
             data = json.loads(record)
@@ -101,13 +70,13 @@ def replay(id: str, records: Sequence[str]) -> Replayed:
     return stored
 
 
-def _apply(data: dict[str, Any], stored: Replayed) -> None:
+def _apply(data: dict[str, Any], stored: History) -> None:
     if "message" in data:
-        stored.history.add(message_from_dict(data["message"]))
+        stored.add(message_from_dict(data["message"]))
     elif "result" in data:
-        stored.history.add(result_from_dict(data["result"]))
+        stored.add(result_from_dict(data["result"]))
     elif "approved" in data:
-        stored.history.add(Approved(data["approved"]))
+        stored.add(Approved(data["approved"]))
     else:
         fields = data["run"]
         reason, error = fields["stop_reason"], fields["error"]
@@ -116,8 +85,7 @@ def _apply(data: dict[str, Any], stored: Replayed) -> None:
         if error:
             error["severity"] = Severity(error["severity"])
             fields["error"] = Failure(**_known(Failure, error))
-        stored.runs.pop(fields["id"], None)
-        stored.runs[fields["id"]] = RunRecord(**_known(RunRecord, fields))
+        stored.add(RunRecord(**_known(RunRecord, fields)))
 
 
 def _known(kind: Any, fields: dict[str, Any]) -> dict[str, Any]:

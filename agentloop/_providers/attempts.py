@@ -17,9 +17,9 @@ from agentloop._providers.adjustments import SettingRefused
 from agentloop._providers.connections import forget_closed
 from agentloop._providers.prices import Rates, unpriced_error
 from agentloop._types.calls import CallArgs, Emit, Model, Reply, name_of
-from agentloop._types.context import Wrapper
 from agentloop._types.events import Discarded, Event, TextDelta, ThinkingDelta
 from agentloop._types.exceptions import ModelError, ModelErrorKind
+from agentloop._types.scope import Tracer
 from agentloop._types.usage import Usage
 
 Send: TypeAlias = Callable[[CallArgs], Awaitable[Reply]]
@@ -83,7 +83,7 @@ class Attempts:
     max_attempts: int
     around: AroundRequest | None
     gate: Gate | None
-    wrapper: Wrapper | None
+    tracer: Tracer | None
     on_event: Emit | None
     deadline: float = math.inf
     caps_cost: bool = False
@@ -178,10 +178,9 @@ class Attempts:
         if self._streamed:  # around_request is asking again
             await self._discard("rejected")
         async with self.gate.semaphore() if self.gate else _NO_GATE:
-            if self.wrapper is None:
+            if self.tracer is None:
                 return await self._attempt(args)
-            reply: Reply = await self.wrapper(args, self._attempt)
-            return reply
+            return await self.tracer.request(args, self._attempt)
 
     async def _attempt(self, args: CallArgs) -> Reply:
         sender = None

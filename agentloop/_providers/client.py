@@ -1,20 +1,17 @@
-"""The client: its settings, and which server or object a model's name stands for."""
+"""`Client`: the settings for reaching models, checked once."""
 
 import math
 from collections.abc import Mapping
 from typing import Any, Self
 
 from agentloop._providers.adjustment_cache import AdjustmentCache
-from agentloop._providers.attempts import AroundRequest, Attempts, Gate, OwnModel, Sender
+from agentloop._providers.attempts import AroundRequest, Gate
 from agentloop._providers.connections import Connections, Http
-from agentloop._providers.prices import Prices, family_of, rates_by_name
-from agentloop._providers.provider import Provider, environment_of, from_environment
-from agentloop._providers.vendors import VENDORS
-from agentloop._types.calls import CallArgs, Emit, Model, Reply, name_of
-from agentloop._types.context import Wrappers
+from agentloop._providers.dispatch import Dispatcher, is_model
+from agentloop._providers.prices import Prices, rates_by_name
+from agentloop._providers.provider import Provider
+from agentloop._types.calls import Model
 
-_MAX_ROUTES = 256
-_NO_WRAPPERS = Wrappers()
 _REFUSED_TO_ONE_CALL = AdjustmentCache()
 
 
@@ -58,16 +55,11 @@ class Client:
             raise ValueError(f"timeout is a number of seconds above 0, or None, not {timeout!r}.")
         if around_request is not None and not callable(around_request):
             raise TypeError("around_request is a function: async (call_args, send) -> Reply.")
-        if override is not None and not _is_model(override):
+        if override is not None and not is_model(override):
             raise TypeError(f"override is a Model object, not a {type(override).__name__}.")
-        self._providers = _checked_providers(providers or {})
-        self._rates = rates_by_name(prices or {})
-        self._max_attempts = max_attempts
-        self._timeout = None if timeout == math.inf else timeout
-        self._around = around_request
-        self._override = override
+        rates = rates_by_name(prices or {})
         self._settings: dict[str, Any] = {
-            "providers": self._providers,
+            "providers": _checked_providers(providers or {}),
             "http": http,
             "max_attempts": max_attempts,
             "timeout": timeout,
@@ -76,12 +68,16 @@ class Client:
             "around_request": around_request,
             "override": override,
         }
-        self._routes: dict[str, tuple[tuple[str, ...], Sender]] = {}
-        # Copies share the rest.
-        self._connections = Connections(http)
-        self._gate = Gate(max_concurrency) if max_concurrency else None
-        self._refused = AdjustmentCache()
-        self._wrappers = _NO_WRAPPERS
+        self._dispatcher = Dispatcher(
+            providers=self._settings["providers"],
+            rates=rates,
+            max_attempts=max_attempts,
+            timeout=None if timeout == math.inf else timeout,
+            around=around_request,
+            override=override,
+            connections=Connections(http),
+            gate=Gate(max_concurrency) if max_concurrency else None,
+        )
 
     def replace(self, **changes: Any) -> Self:
         """A copy with these settings changed, which shares connections and `max_concurrency`.
@@ -89,19 +85,21 @@ class Client:
         `providers` adds to those that the client has, or replaces them prefix by prefix.
         """
         if "providers" in changes:
-            changes["providers"] = self._providers | _checked_providers(changes["providers"] or {})
+            changes["providers"] = self._dispatcher.providers | _checked_providers(
+                changes["providers"] or {}
+            )
         copy = type(self)(**(self._settings | changes))
+        old, new = self._dispatcher, copy._dispatcher
         if copy._settings["http"] == self._settings["http"]:
-            copy._connections = self._connections
+            new.connections = old.connections
         if copy._settings["max_concurrency"] == self._settings["max_concurrency"]:
-            copy._gate = self._gate
-        copy._refused = self._refused
-        copy._wrappers = self._wrappers
+            new.gate = old.gate
+        new.refused, new.tracer = old.refused, old.tracer
         return copy
 
     async def aclose(self) -> None:
         """Close the connections, which copies of this client share."""
-        await self._connections.aclose()
+        await self._dispatcher.connections.aclose()
 
     async def __aenter__(self) -> Self:
         return self
@@ -110,97 +108,19 @@ class Client:
         await self.aclose()
 
     def __repr__(self) -> str:
-        return f"Client(providers={self._providers!r})"
-
-    @classmethod
-    def _for_one_call(cls) -> Self:
-        """A default client that knows which settings were refused to the ones before it."""
-        client = cls()
-        client._refused = _REFUSED_TO_ONE_CALL
-        return client
-
-    def _check(self, model: str | Model) -> None:
-        """Raise if this can never name a model. It needs no key."""
-        if not isinstance(model, str):
-            if not _is_model(model):
-                raise TypeError(
-                    'A model is "provider:name", or an object with a `name` and an async '
-                    f"`generate`, not a {type(model).__name__}."
-                )
-            return
-        prefix, _, name = model.partition(":")
-        if self._override is not None or (name.strip() and self._knows(prefix)):
-            return
-        raise ValueError(_misnamed(model, [*self._providers, *VENDORS]))
-
-    async def _generate(
-        self,
-        call_args: CallArgs,
-        fallback: tuple[str | Model, ...] = (),
-        on_event: Emit | None = None,
-    ) -> Reply:
-        """One reply, after any retries and fallbacks. It streams if given `on_event`."""
-        scope = call_args.context._scope
-        attempts = Attempts(
-            sender_for=self._sender_for,
-            max_attempts=self._max_attempts,
-            around=self._around,
-            gate=self._gate,
-            wrapper=(scope.wrappers if scope else self._wrappers).request,
-            on_event=on_event,
-        )
-        if scope is not None:
-            attempts.deadline = scope.budget.deadline
-            attempts.caps_cost = scope.budget.caps_cost
-        return await attempts.reply(call_args, [self._moved(call_args, to) for to in fallback])
-
-    def _knows(self, prefix: str) -> bool:
-        return prefix in self._providers or prefix in VENDORS
-
-    def _moved(self, args: CallArgs, model: str | Model) -> CallArgs:
-        """The same request for a fallback. Options under no prefix stay with the first provider."""
-        options = args.provider_options
-        if options and name_of(model).partition(":")[0] != name_of(args.model).partition(":")[0]:
-            options = {key: value for key, value in options.items() if self._knows(key)}
-        return args.replace(model=model, provider_options=options)
-
-    def _sender_for(self, model: str | Model) -> Sender:
-        if not isinstance(model, str):
-            self._check(model)
-            return OwnModel(model, self._rates.get(model.name))
-        if self._override is not None:
-            rates = self._rates.get(model) or self._rates.get(self._override.name)
-            return OwnModel(self._override, rates)
-        self._check(model)
-        prefix, _, name = model.partition(":")
-        provider = self._providers.get(prefix)
-        environment = () if provider else environment_of(prefix)
-        known = self._routes.get(model)
-        if known is not None and known[0] == environment:
-            return known[1]
-        from agentloop._providers.remote_model import RemoteModel
-
-        route = RemoteModel(
-            model,
-            provider or from_environment(prefix),
-            connections=self._connections,
-            timeout=self._timeout,
-            rates=self._rates.get(model) or self._rates.get(name),
-            prefixes=frozenset([*self._providers, *VENDORS]),
-            refused=self._refused,
-        )
-        if len(self._routes) >= _MAX_ROUTES:
-            self._routes.clear()
-        self._routes[model] = environment, route
-        return route
+        return f"Client(providers={self._dispatcher.providers!r})"
 
 
-def _is_model(model: object) -> bool:
-    return (
-        not isinstance(model, type)
-        and isinstance(getattr(model, "name", None), str)
-        and callable(getattr(model, "generate", None))
-    )
+def models_of(client: Client) -> Dispatcher:
+    """The side of a client that the rest of agentloop uses."""
+    return client._dispatcher
+
+
+def one_call_client() -> Client:
+    """A default client that knows which settings were refused to the ones before it."""
+    client = Client()
+    client._dispatcher.refused = _REFUSED_TO_ONE_CALL
+    return client
 
 
 def _check_count(setting: str, count: object) -> None:
@@ -220,27 +140,3 @@ def _checked_providers(providers: Mapping[str, Provider]) -> dict[str, Provider]
                 "Pass Provider(api=..., base_url=..., api_key=...)."
             )
     return dict(providers)
-
-
-def _misnamed(model: str, prefixes: list[str]) -> str:
-    import difflib
-
-    prefix, colon, name = model[:200].partition(":")
-    if prefix in prefixes:
-        return f'The model {model[:200]!r} has no name. Write it as "{prefix}:name".'
-    listed = f"The prefixes are {', '.join(dict.fromkeys(prefixes))}."
-    if not colon:
-        owner, slash, rest = prefix.partition("/")
-        if not (slash and owner in prefixes):
-            owner, rest = family_of(prefix) or "provider", prefix
-        example = f"{_ALIASES.get(owner, owner)}:{rest or 'name'}"
-        return f"The model {prefix!r} has no provider prefix. Write it as {example!r}. {listed}"
-    near = difflib.get_close_matches(prefix.lower(), [*prefixes, *_ALIASES], n=1)
-    guess = f"Did you mean {_ALIASES.get(near[0], near[0]) + ':' + name!r}? " if near else ""
-    return (
-        f"Unknown provider prefix {prefix!r}. {guess}{listed} "
-        f"Add another with Client(providers={{{prefix!r}: Provider(...)}})."
-    )
-
-
-_ALIASES = {"google": "gemini", "claude": "anthropic", "openai-responses": "openai"}

@@ -72,7 +72,7 @@ class Ladder(RetryStrategy[T]):
 
 
 def exhausted(
-    call_args: CallArgs, attempt_number: int, error: Exception, mend: str
+    call_args: CallArgs, attempt_number: int, error: Exception, fix: str
 ) -> RetriesExhausted:
     count = f"{attempt_number + 1} attempts" if attempt_number else "1 attempt"
     last = call_args.context.attempts[-1:]
@@ -81,7 +81,7 @@ def exhausted(
     )
     raised = RetriesExhausted(
         f"No answer was accepted in {count}. The last was {refused}rejected: "
-        f"{redact(str(error)).rstrip('.')}. {mend} to allow another; .attempts has each reply."
+        f"{redact(str(error)).rstrip('.')}. {fix} to allow another; .attempts has each reply."
     )
     raised.attempts = call_args.context.attempts
     return raised
@@ -110,7 +110,7 @@ def strategy_and_schema(
     return strategy, None
 
 
-def models_of(strategy: RetryStrategy[Any] | None) -> Iterator[str | Model]:
+def switched_models(strategy: RetryStrategy[Any] | None) -> Iterator[str | Model]:
     """The models that a Ladder may switch to, so that a typo shows before it is needed."""
     if isinstance(strategy, Ladder):
         for rung in strategy._rungs:

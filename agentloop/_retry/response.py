@@ -2,23 +2,22 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, cast
 
-import anyio
-import anyio.lowlevel
 from typing_extensions import TypeVar
 
-from agentloop import _log
-from agentloop._providers.client import Client
+from agentloop._eventlog import EventLog
+from agentloop._providers.client import Client, models_of, one_call_client
+from agentloop._retry.answers import Accepted, ask, judge
 from agentloop._retry.default import Default
-from agentloop._retry.ladder import models_of, strategy_and_schema
+from agentloop._retry.ladder import strategy_and_schema, switched_models
 from agentloop._retry.prompts import Prompt, read_prompt
-from agentloop._retry.strategy import Behavior, RetryStrategy, consult
+from agentloop._retry.strategy import RetryStrategy
 from agentloop._types.callbacks import OnEvent, as_emit
 from agentloop._types.calls import (
     CallArgs,
-    Emit,
     Model,
     ToolSpec,
     attempt_of,
@@ -26,9 +25,9 @@ from agentloop._types.calls import (
     one_or_many,
 )
 from agentloop._types.context import Attempt, Context
-from agentloop._types.events import Discarded
-from agentloop._types.exceptions import AgentLoopError, ModelError
-from agentloop._types.messages import AssistantMessage, FinishReason, ToolCall, without_blanks
+from agentloop._types.exceptions import AgentLoopError, RunStopped
+from agentloop._types.messages import AssistantMessage, FinishReason, ToolCall
+from agentloop._types.scope import Models, RunScope, scope_of
 from agentloop._types.usage import Usage
 
 if TYPE_CHECKING:
@@ -95,7 +94,7 @@ async def get_response(
         fallback: Models to try, in order, when the provider fails.
         deps: What the strategy finds in `call_args.context.deps`.
         context: Inside a run, its `Context`. The call then uses the run's client and `deps`,
-            and counts towards its usage.
+            and counts towards its usage. Past the run's limits it raises `RunStopped`.
         on_event: A sync or async function. Given one, the reply is streamed to it.
         client: Whose connections to use. Without one, they last for this call only.
         validator: Deprecated; see `Default`.
@@ -116,7 +115,7 @@ async def get_response(
     if not all(isinstance(spec, ToolSpec) for spec in tools):
         raise TypeError("get_response takes declared tools. Wrap each function: tool(function).")
     system, history = read_prompt(messages)
-    scope = context._scope if context else None
+    scope = scope_of(context) if context else None
     call_args = CallArgs(
         model=model,
         instructions="\n\n".join(filter(None, [instructions, *system])) or None,
@@ -130,49 +129,47 @@ async def get_response(
         provider_options=provider_options or {},
         context=Context(deps=context.deps if context and deps is None else deps, _scope=scope),
     )
-    shared = client or (scope.client if scope else None)
-    client = shared or Client._for_one_call()
-    fallbacks = one_or_many(fallback)
-    for each in (model, *fallbacks, *models_of(strategy)):
-        client._check(each)
-    try:
-        return await _ask_until_accepted(client, call_args, strategy, fallbacks, as_emit(on_event))
-    finally:
-        if shared is None:
-            with anyio.CancelScope(shield=True):
-                await client.aclose()
+    async with AsyncExitStack() as stack:
+        if client is None and scope is None:
+            client = await stack.enter_async_context(one_call_client())
+        models = models_of(client) if client else cast(RunScope, scope).models
+        fallbacks = one_or_many(fallback)
+        for each in (model, *fallbacks, *switched_models(strategy)):
+            models.check(each)
+        events = await stack.enter_async_context(EventLog(as_emit(on_event)))
+        return await _ask_until_accepted(models, call_args, strategy, fallbacks, events)
 
 
 async def _ask_until_accepted(
-    client: Client,
+    models: Models,
     call_args: CallArgs,
     strategy: RetryStrategy[Any] | None,
     fallback: tuple[str | Model, ...],
-    emit: Emit | None,
+    events: EventLog,
 ) -> Response[Any]:
-    context = call_args.context
+    context, scope = call_args.context, scope_of(call_args.context)
+
+    def spend(usage: Usage) -> None:
+        nonlocal context
+        context = replace(context, usage=context.usage + usage)
+        if scope:
+            scope.budget.spend(usage)
+
     try:
         while True:
-            try:
-                reply = await client._generate(call_args, fallback, emit)
-            except ModelError as error:
-                context = _spend(context, error.usage)  # what failed may still have been billed
-                raise
-            attempts = (*context.attempts, attempt_of(reply))
-            context = replace(_spend(context, reply.usage), attempts=attempts)
-            if strategy is None or reply.message.tool_calls:
-                result = None if strategy else reply.message.text
+            if scope and (limit := scope.budget.exhausted(steps=False)):
+                raise RunStopped(limit)
+            reply = await ask(models, call_args.replace(context=context), fallback, events, spend)
+            context = replace(context, attempts=(*context.attempts, attempt_of(reply)))
+            if strategy and reply.message.tool_calls:
+                result = None
                 break
-            behavior, returned, result = await consult(strategy, call_args.replace(context=context))
-            if behavior is Behavior.RETURN:
+            verdict = await judge(strategy, call_args.replace(context=context), events)
+            if isinstance(verdict, Accepted):
+                result = verdict.output
                 break
-            call_args = returned.replace(
-                messages=without_blanks(returned.messages), context=context
-            )
-            _log.info("answer_rejected", attempt=len(attempts) - 1, model=reply.model)
-            if emit:
-                await emit(Discarded())
-            await anyio.lowlevel.checkpoint()  # a strategy that never gives up can be cancelled
+            call_args = verdict.call_args
+            await events.wait_for_listener()
     except AgentLoopError as error:
         error.messages = tuple(call_args.messages)
         error.usage, error.attempts = context.usage, context.attempts
@@ -182,13 +179,7 @@ async def _ask_until_accepted(
         result=result,
         tool_calls=reply.message.tool_calls,
         finish_reason=reply.finish_reason,
-        attempts=(*attempts[:-1], attempt_of(reply, accepted=True)),
+        attempts=(*context.attempts[:-1], attempt_of(reply, accepted=True)),
         usage=context.usage,
         message=reply.message,
     )
-
-
-def _spend(context: Context, usage: Usage) -> Context:
-    if context._scope:
-        context._scope.budget.spend(usage)
-    return replace(context, usage=context.usage + usage)

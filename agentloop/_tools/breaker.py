@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from agentloop import _log
 from agentloop._types.context import Context
 from agentloop._types.events import ToolFinished
+from agentloop._types.exceptions import FixableError
 from agentloop._types.severity import Severity
 from agentloop._types.stops import Failure
 
@@ -95,6 +96,7 @@ class Circuit:
             rule=f"its circuit is open after {state.failures} failures ({state.reason.rule})",
             retry_after=max(wait, 1),
             advice=state.reason.advice,
+            from_text=state.reason.from_text,
         )
 
     def admit(self) -> Failure | None:
@@ -114,5 +116,11 @@ class Circuit:
             circuit = self.breaker._circuits.pop(self.key, None)
             if circuit and circuit.reason:
                 _log.info("circuit_closed", tool=self.key[0])
-        elif outcome.error and outcome.error.severity is not Severity.FIXABLE:
+        elif outcome.error and _blames_backend(outcome.error):
             self.breaker._count(self.key, outcome.error, probe=self.probed is not None)
+
+
+def _blames_backend(failure: Failure) -> bool:
+    """A sub-agent that reaches a limit after a payment is unfixable, though nothing is down."""
+    cause = failure.exception.__cause__ if failure.exception else None
+    return failure.severity is not Severity.FIXABLE and not isinstance(cause, FixableError)

@@ -46,14 +46,14 @@ async def invoke(tool: Tool, function: Callable[[], Any], slot: Slot) -> Invocat
             raise
         # With no grace it is a sub-agent, which lets its own calls finish.
         if tool.idempotent is False and tool._grace is not None:
-            await _outwait(task, tool.timeout and tool.timeout - (loop.time() - began))
+            await _wait_shielded(task, tool.timeout and tool.timeout - (loop.time() - began))
         else:
             interrupted = True
     if task.done():  # if cancelled, then by the event loop's shutdown
         return Invocation(interrupted=True) if task.cancelled() else task.result()
 
     task.cancel()
-    await _outwait(task, tool._grace)
+    await _wait_shielded(task, tool._grace)
     if not task.done():
         _log.warning("tool_ignored_cancellation", tool=tool.name)
         task.cancel()
@@ -64,7 +64,7 @@ async def invoke(tool: Tool, function: Callable[[], Any], slot: Slot) -> Invocat
     return Invocation(timed_out=not interrupted, interrupted=interrupted)
 
 
-async def _outwait(task: asyncio.Task[Any], seconds: float | None) -> None:
+async def _wait_shielded(task: asyncio.Task[Any], seconds: float | None) -> None:
     if not task.done():
         with anyio.CancelScope(shield=True):
             await asyncio.wait((task,), timeout=seconds)

@@ -3,11 +3,14 @@
 import difflib
 import json
 import os
+import traceback
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
 
+from agentloop import _log
 from agentloop._redaction import redact
 from agentloop._tools.tool import Tool
 from agentloop._types.content import Content, Document, Image, Part, clip
@@ -16,7 +19,13 @@ from agentloop._types.messages import ToolCall, ToolResult
 from agentloop._types.severity import Severity
 from agentloop._types.stops import Failure
 
-DENIED = "Denied"
+DENIED, SKIPPED = "Denied", "Skipped"
+TEMPORARY = "This error is temporary. You can retry the call."
+_UNKNOWN = (
+    "this call was stopped before it reported back, so its outcome is unknown. "
+    "It may have taken effect: check before repeating it."
+)
+_BUGS = KeyError, IndexError, AttributeError, NameError, TypeError, AssertionError
 
 
 def succeeded(call: ToolCall, value: object, max_chars: int | None) -> ToolFinished:
@@ -38,6 +47,12 @@ def failed(call: ToolCall, failure: Failure, note: str = "") -> ToolFinished:
         severity=failure.severity,
     )
     return ToolFinished(call=call, result=result, error=failure)
+
+
+def withdrawn(call: ToolCall, failure: Failure) -> ToolFinished:
+    note = "This tool is unavailable for the rest of the run. Continue without it."
+    outcome = failed(call, failure, note)
+    return replace(outcome, result=replace(outcome.result, withdrawn=True))
 
 
 def unknown_tool(call: ToolCall, names: Collection[str]) -> ToolFinished:
@@ -62,18 +77,18 @@ def malformed_arguments(call: ToolCall, text: str) -> ToolFinished:
     )
 
 
+def cut_off(call: ToolCall) -> ToolFinished:
+    problem = "your reply was cut off at the token limit. Make fewer or shorter calls"
+    return invalid_arguments(call, problem)
+
+
 def skipped(call: ToolCall, why: str) -> ToolFinished:
-    return _not_a_failure(call, "Skipped", f"this call did not run, because {why}.")
+    return _not_a_failure(call, SKIPPED, f"this call did not run, because {why}.")
 
 
 def interrupted(call: ToolCall, tool: Tool | None) -> ToolFinished:
     """If the call must not happen twice, this ends the run, so that a person can look."""
-    outcome = _not_a_failure(
-        call,
-        "Interrupted",
-        "this call was stopped before it reported back, so its outcome is unknown. "
-        "It may have taken effect: check before repeating it.",
-    )
+    outcome = _not_a_failure(call, "Interrupted", _UNKNOWN)
     if tool is None or tool.idempotent is not False:
         return outcome
     failure = Failure(
@@ -82,13 +97,43 @@ def interrupted(call: ToolCall, tool: Tool | None) -> ToolFinished:
         message=str(outcome.result.content),
         severity=Severity.UNFIXABLE,
         rule="its run ended during the call, and the tool is declared idempotent=False",
-        advice=f"Find out whether call {call.id} took effect. The next resume() goes on.",
+        advice=f"Find out whether call {call.id} took effect. The next resume() continues.",
     )
     return failed(call, failure)
 
 
+def after_earlier_try(refusal: ToolFinished) -> ToolFinished:
+    """A try was refused, but an earlier one may have run, so "it did not run" would be false."""
+    call, failure = refusal.call, refusal.error
+    if failure is None or failure.severity is not Severity.UNFIXABLE:
+        return interrupted(call, None)
+    return failed(call, replace(failure, message=f"{failure.error_type}: {_UNKNOWN}"))
+
+
 def denied(call: ToolCall, reason: str) -> ToolFinished:
+    reason = reason and f"Reason: {reason}"
     return _not_a_failure(call, DENIED, f"this call was not approved, and did not run. {reason}")
+
+
+def log_failure(failure: Failure) -> None:
+    """One line for each failed call. A likely bug in the tool is a warning, with its frames."""
+    error, fixable = failure.exception, failure.severity is Severity.FIXABLE
+    bug = not failure.recognised or (fixable and type(error) in _BUGS)
+    # Source lines and locals are left out, because either may hold a secret.
+    frames = [
+        f"{frame.f_code.co_filename}:{line} in {frame.f_code.co_name}"
+        for frame, line in traceback.walk_tb(error.__traceback__ if error and bug else None)
+        if not frame.f_globals.get("__name__", "").startswith("agentloop._tools.")
+    ]
+    (_log.warning if bug else _log.info)(
+        "tool_failed",
+        tool=failure.tool[:80],
+        error_type=failure.error_type,
+        severity=failure.severity,
+        rule=failure.rule,
+        error=failure.message,
+        frames=(frames if len(frames) <= 40 else [*frames[:10], "...", *frames[-30:]]) or None,
+    )
 
 
 def _mistake(call: ToolCall, error_type: str, text: str) -> ToolFinished:

@@ -73,6 +73,8 @@ class ToolResult:
     is_error: bool = False
     error_type: str | None = None
     severity: Severity | None = None
+    withdrawn: bool = False
+    """The error was unfixable, but it withdrew the tool and did not end the run."""
 
     def __post_init__(self) -> None:
         if type(self.content) is not str:

@@ -127,7 +127,9 @@ def result_to_dict(result: ToolResult) -> dict[str, Any]:
         "tool": result.tool,
         "content": _content_to_json(result.content),
         "is_error": result.is_error,
-    } | _given(error_type=result.error_type, severity=result.severity)
+    } | _given(
+        error_type=result.error_type, severity=result.severity, withdrawn=result.withdrawn or None
+    )
 
 
 def result_from_dict(data: object) -> ToolResult:
@@ -139,6 +141,7 @@ def result_from_dict(data: object) -> ToolResult:
         is_error=_get(data, "is_error", bool, False),
         error_type=_get(data, "error_type", str, None),
         severity=None if severity is None else Severity(severity[:40]),
+        withdrawn=_get(data, "withdrawn", bool, False),
     )
 
 

@@ -46,6 +46,8 @@ class Failure:
     """How to get a different verdict."""
     recognised: bool = True
     """False if no rule knew the error."""
+    from_text: bool = False
+    """Error text was the only evidence for the severity."""
     if TYPE_CHECKING:
         exception: BaseException | None = None
         """The live exception, with its traceback. It is not redacted, and never serialised."""

@@ -7,14 +7,16 @@
 A history at rest may leave calls of its last step open. A request may not.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from agentloop._types.content import Content, parts_of
 from agentloop._types.exceptions import InvalidHistory
 from agentloop._types.messages import AssistantMessage, Message, ToolResultMessage, UserMessage
 
 
-def check_history(history: Iterable[object], *, open_end: bool = False) -> tuple[Message, ...]:
+def check_history(
+    history: Iterable[object], *, open_end: bool = False, used_ids: Container[str] = ()
+) -> tuple[Message, ...]:
     """Return the messages, or raise `InvalidHistory` at the first one that breaks a rule."""
     if isinstance(history, str | bytes | dict) or not isinstance(history, Iterable):
         raise InvalidHistory(
@@ -36,7 +38,7 @@ def check_history(history: Iterable[object], *, open_end: bool = False) -> tuple
             raise _unanswered(f"before message {index}", unanswered)
         elif isinstance(message, AssistantMessage):
             for call in message.tool_calls:
-                if not call.id or call.id in ids:
+                if not call.id or call.id in ids or call.id in used_ids:
                     raise InvalidHistory(
                         f"Message {index} has a tool call whose id, {call.id[:80]!r}, is empty "
                         "or already used. Give each call an id of its own."

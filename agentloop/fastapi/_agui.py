@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from fastapi.sse import format_sse_event
 from starlette.background import BackgroundTask
 
-from agentloop._loop.stream import EventStream
+from agentloop._loop.handle import EventStream
 from agentloop._types.events import (
     Discarded,
     Event,

@@ -9,7 +9,7 @@ import anyio
 from fastapi import HTTPException, Request
 from starlette.types import Receive
 
-from agentloop._loop.task import _running
+from agentloop._loop.handle import running_tasks
 
 T = TypeVar("T")
 
@@ -57,7 +57,9 @@ async def wait_for_runs() -> None:
     This gives an `idempotent=False` call the time to finish and be recorded.
     """
     loop = asyncio.get_running_loop()
-    while busy := [f for f in (*_running, *_requests) if f.get_loop() is loop and not f.done()]:
+    while busy := [
+        f for f in (*running_tasks, *_requests) if f.get_loop() is loop and not f.done()
+    ]:
         await asyncio.wait(busy)
 
 

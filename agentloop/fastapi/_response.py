@@ -12,7 +12,7 @@ from fastapi.sse import format_sse_event
 from starlette.background import BackgroundTask
 from starlette.types import Message, Receive, Scope, Send
 
-from agentloop._loop.stream import EventStream
+from agentloop._loop.handle import EventStream
 from agentloop._types.events import Event
 from agentloop.fastapi._cancellation import (
     CLIENT_CLOSED,

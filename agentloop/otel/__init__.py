@@ -10,8 +10,7 @@ except ImportError as error:
     raise missing_extra("otel", "agentloop.otel") from error
 
 from agentloop._loop.agent import Agent
-from agentloop._providers.client import Client
-from agentloop._types.context import Wrappers
+from agentloop._providers.client import Client, models_of
 from agentloop.otel._spans import Spans
 
 __all__ = ["instrument"]
@@ -42,10 +41,9 @@ def instrument(
         raise TypeError(f"instrument takes an Agent or a Client, not a {type(target).__name__}.")
     if not isinstance(content, bool):  # "false", from the environment, must not turn it on
         raise TypeError(f"content is {content!r}. Pass True or False.")
-    spans = Spans(
+    models_of(client).tracer = Spans(
         trace.get_tracer("agentloop", tracer_provider=tracer_provider),
         metrics.get_meter("agentloop", meter_provider=meter_provider),
         content=content,
     )
-    client._wrappers = Wrappers(run=spans.run, request=spans.request, tool=spans.tool)
     return target

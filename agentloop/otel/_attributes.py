@@ -5,11 +5,11 @@ Names outside `agentloop.` are OpenTelemetry's. A value of None is left out.
 
 from typing import Any, TypeAlias
 
-from agentloop._loop.run import Run
 from agentloop._tools.tool import NAME
 from agentloop._types.calls import CallArgs, Model, Reply
 from agentloop._types.exceptions import ModelError
 from agentloop._types.messages import FinishReason, ToolCall
+from agentloop._types.scope import RunScope
 from agentloop._types.stops import Failure
 from agentloop._types.usage import Usage
 
@@ -36,15 +36,16 @@ def of_model(model: str | Model) -> Attributes:
     }
 
 
-def of_run(run: Run) -> Attributes:
-    return of_model(run.settings.call_args.model) | {
+def of_run(run: RunScope) -> Attributes:
+    return of_model(run.model) | {
         "gen_ai.operation.name": "invoke_agent",
-        "gen_ai.agent.name": run.settings.name,
-        "agentloop.run.id": run.scope.run_id,
+        "gen_ai.agent.name": run.agent_name,
+        "agentloop.run.id": run.run_id,
+        "gen_ai.conversation.id": run.conversation_id,
     }
 
 
-def of_spending(run: Run) -> Attributes:
+def of_spending(run: RunScope) -> Attributes:
     return of_usage(run.budget.usage) | {"agentloop.run.steps": run.budget.steps}
 
 
@@ -78,6 +79,16 @@ def of_verdict(failure: Failure) -> Attributes:
     return {
         "agentloop.verdict.severity": failure.severity.value,
         "agentloop.verdict.rule": failure.rule,
+    }
+
+
+def of_failure(failure: Failure, *, named: bool) -> Attributes:
+    """The labels of the failure counter. A rule's text varies too much to be one."""
+    return {
+        "gen_ai.tool.name": failure.tool if named and NAME.fullmatch(failure.tool) else None,
+        "error.type": failure.error_type,
+        "agentloop.verdict.severity": failure.severity.value,
+        "agentloop.verdict.recognised": failure.recognised,
     }
 
 

@@ -1,4 +1,4 @@
-"""The three wrappers: a span around a run, a provider attempt and a tool call.
+"""The tracer: a span around a run, a provider attempt and a tool call.
 
 Each runs in the task that does the work, so the current context gives every span its parent.
 """
@@ -12,14 +12,13 @@ from typing import Any
 from opentelemetry.metrics import Meter
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 
-from agentloop._loop.run import Run
 from agentloop._redaction import describe
 from agentloop._types.calls import CallArgs, Reply
-from agentloop._types.context import Context
 from agentloop._types.events import ToolFinished
 from agentloop._types.exceptions import ModelError
 from agentloop._types.messages import AssistantMessage, ToolCall
 from agentloop._types.results import RunResult
+from agentloop._types.scope import RunScope
 from agentloop._types.stops import ORDINARY, StopReason
 from agentloop._types.usage import Usage
 from agentloop.otel import _attributes, _content
@@ -44,15 +43,18 @@ class Spans:
             description="Duration of each provider attempt.",
             explicit_bucket_boundaries_advisory=[2**n / 100 for n in range(14)],
         )
+        self._failures = meter.create_counter(
+            "agentloop.tool.failures", unit="{call}", description="Failed tool calls, by verdict."
+        )
 
     async def run(
-        self, run: Run, proceed: Callable[[Run], Awaitable[RunResult[Any]]]
+        self, run: RunScope, proceed: Callable[[], Awaitable[RunResult[Any]]]
     ) -> RunResult[Any]:
         with self._span(_attributes.of_run(run), "gen_ai.agent.name") as span:
-            if self._shows_content(span) and run.request.prompt:
-                _set(span, _content.of_input([run.request.prompt]))
+            if self._shows_content(span) and run.prompt:
+                _set(span, _content.of_input([run.prompt]))
             try:
-                result = await proceed(run)
+                result = await proceed()
             finally:
                 _set(span, _attributes.of_spending(run))
             span.set_attribute("agentloop.stop_reason", result.stop_reason.value)
@@ -90,19 +92,19 @@ class Spans:
             return reply
 
     async def tool(
-        self,
-        subject: tuple[ToolCall, Context],
-        proceed: Callable[[tuple[ToolCall, Context]], Awaitable[ToolFinished]],
+        self, call: ToolCall, proceed: Callable[[], Awaitable[ToolFinished]]
     ) -> ToolFinished:
-        with self._span(_attributes.of_call(subject[0]), "gen_ai.tool.name") as span:
+        with self._span(_attributes.of_call(call), "gen_ai.tool.name") as span:
             if self._shows_content(span):
-                _set(span, _content.of_call(subject[0]))
-            outcome = await proceed(subject)
+                _set(span, _content.of_call(call))
+            outcome = await proceed()
             if failure := outcome.error:
                 _set(span, _attributes.of_verdict(failure))
                 self._fail(span, failure.error_type, failure.message)
-                if failure.error_type == "UnknownTool":  # backends index every distinct span name
+                known = failure.error_type != "UnknownTool"
+                if not known:  # backends index every distinct span name and label
                     span.update_name("execute_tool")
+                self._failures.add(1, _given(_attributes.of_failure(failure, named=known)))
             elif outcome.result.is_error:  # interrupted, which is no failure of the tool's
                 _set(span, _CANCELLED)
             elif self._shows_content(span):

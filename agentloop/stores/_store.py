@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Self
 
-from agentloop._loop.records import replayed
-from agentloop._loop.task import RunTask
+from agentloop._loop.handle import RunHandle
+from agentloop._loop.records import replay_async
 from agentloop._types.messages import Message
 from agentloop._types.store import Lease
 from agentloop.stores._database import Database, escaped, key_of, patiently, unescaped
@@ -44,7 +44,7 @@ class DatabaseStore:
     async def load(self, id: str) -> tuple[Message, ...] | None:
         """A conversation's messages so far, or None if there is no such conversation."""
         records = await self.read(id)
-        return None if records is None else (await replayed(id, records)).history.messages
+        return None if records is None else (await replay_async(id, records)).messages
 
     async def list(self, *, limit: int | None = None, offset: int = 0) -> list[str]:
         """The ids of the conversations, the most recently written first."""
@@ -65,7 +65,9 @@ class DatabaseStore:
                 await lease.delete()
                 return bool(lease.records)
 
-        return await RunTask(delete).result()  # cancelled halfway, it would leave its lease behind
+        return await RunHandle(
+            delete
+        ).result()  # cancelled halfway, it would leave its lease behind
 
     def lease(self, id: str) -> AbstractAsyncContextManager[Lease]:
         """The sole right to write a conversation. A run takes this itself."""

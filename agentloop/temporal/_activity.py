@@ -10,7 +10,8 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from agentloop._loop.agent import Agent
-from agentloop._loop.run import Request
+from agentloop._loop.conversation import start_run
+from agentloop._loop.run import RunRequest
 from agentloop._redaction import describe
 from agentloop._types.callbacks import resolved
 from agentloop._types.exceptions import CannotResume, ConversationBusy, ModelError, StoreError
@@ -40,14 +41,14 @@ def agent_activity(
         job = leg.job
         if job.prompt is not None and not job.prompt.strip():
             raise CannotResume("The prompt is empty. Pass some text, or None to resume.")
-        request = Request(
+        request = RunRequest(
             prompt=None if job.prompt is None else UserMessage(job.prompt),
             approvals=leg.approvals,
             deps=await resolved(deps(job)) if deps else None,
             run_id=leg.run_id,
         )
         conversation = agent.conversation(id=job.conversation, store=_view(store, job.tenant))
-        return await conversation._start(request).result()
+        return await start_run(conversation, request).result()
 
     @activity.defn(name=ACTIVITY)
     async def run(leg: Leg) -> Outcome:

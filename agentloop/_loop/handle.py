@@ -1,0 +1,111 @@
+"""A run's own task, and the stream through which its caller reads it.
+
+`Task.cancel()` cuts through shields, and can come twice. So the caller's task only waits. When it
+is cancelled, in whatever way, it cancels the run's scope and keeps waiting until the run has closed
+its connection, let the calls that must finish do so, and left a valid history.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, Generic, Self, TypeVar
+
+import anyio
+
+from agentloop import _log
+from agentloop._eventlog import EventLog
+from agentloop._redaction import describe
+from agentloop._types.events import Event
+from agentloop._types.results import OutputT, RunResult
+
+T = TypeVar("T")
+
+running_tasks: set[asyncio.Task[Any]] = set()
+"""The task of every run in this process. The event loop holds tasks only weakly."""
+
+
+class RunHandle(Generic[T]):
+    def __init__(
+        self, work: Callable[[anyio.CancelScope], Awaitable[T]], events: EventLog | None = None
+    ) -> None:
+        """`work` enters the scope around whatever may be cancelled."""
+        self.events = log = events or EventLog()
+        self._cancellation = cancellation = anyio.CancelScope()
+
+        async def main() -> T:
+            async with log:
+                return await work(cancellation)
+
+        self.task = asyncio.get_running_loop().create_task(main(), name="agentloop run")
+        running_tasks.add(self.task)
+        self.task.add_done_callback(running_tasks.discard)
+        self.task.add_done_callback(lambda _: log.close())  # it may be cancelled before it starts
+
+    async def result(self) -> T:
+        try:
+            await asyncio.wait((self.task,))
+        except asyncio.CancelledError:
+            await self.cancel()
+            raise
+        return self.task.result()
+
+    async def cancel(self) -> None:
+        """Return once the run has ended. A cancellation that arrives meanwhile is raised then."""
+        self._cancellation.cancel()
+        self.events.drop_readers()
+        postponed = None
+        with anyio.CancelScope(shield=True):
+            while not self.task.done():
+                try:
+                    await asyncio.wait((self.task,))
+                except asyncio.CancelledError as cancellation:
+                    postponed = cancellation
+        if not self.task.cancelled() and (error := self.task.exception()):
+            _log.warning("run_failed_unobserved", error=describe(error))
+        if postponed:
+            raise postponed
+
+
+class EventStream(Generic[OutputT]):
+    """The events of one run: `async with agent.stream(...) as events: async for event in events`.
+
+    Entering the block starts the run. Leaving it, from any task, cancels the run if it is still
+    going. If the run raises an exception, the iteration raises it.
+    """
+
+    def __init__(self, start: Callable[[], RunHandle[RunResult[OutputT]]]) -> None:
+        self._start = start
+        self._handle: RunHandle[RunResult[OutputT]] | None = None
+        self._over = False
+
+    @property
+    def result(self) -> RunResult[OutputT]:
+        """The run's result, once the iteration has ended."""
+        task = self._handle and self._handle.task
+        if not task or not task.done() or task.cancelled():
+            raise RuntimeError("The run has not finished. Read the events to their end first.")
+        return task.result()
+
+    async def __aenter__(self) -> Self:
+        if self._handle:
+            raise RuntimeError("A stream runs once. Call stream() again for another run.")
+        self._handle = self._start()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        if self._handle and not self._over:
+            self._over = True
+            await self._handle.cancel()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        if self._handle is None:
+            raise RuntimeError("Enter the stream first: async with agent.stream(...) as events")
+        if event := await self._handle.events.read():
+            return event
+        await asyncio.wait((self._handle.task,))
+        if not self._over:
+            self._over = True
+            self._handle.task.result()
+        raise StopAsyncIteration

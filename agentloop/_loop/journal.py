@@ -1,0 +1,60 @@
+"""`Journal`: the only way in which a run changes its history, and the store behind it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+
+import anyio
+
+from agentloop._loop.history import Entry, History, RunRecord
+from agentloop._loop.records import encode
+from agentloop._types.messages import ToolResult
+from agentloop._types.store import Lease
+
+
+class Journal:
+    """No write can be cancelled. After one fails, nothing more is written and no tool starts."""
+
+    def __init__(
+        self,
+        history: History,
+        lease: Lease | None = None,
+        confirm_parent: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        """A sub-agent has no lease. It acts under its parent's, which `confirm_parent` checks."""
+        self.history = history
+        self.error: Exception | None = None
+        self._lease = lease
+        self._confirm_parent = confirm_parent
+        self._writing = asyncio.Lock()
+
+    async def append(self, *entries: Entry) -> None:
+        """Validate, write, then add to the history. What the store refuses is never acted on."""
+        self.history.validate(entries)
+        if self._lease:
+            await self._write(self._lease, [*map(encode, entries)])
+        for entry in entries:
+            self.history.add(entry)
+
+    async def record(self, *entries: ToolResult | RunRecord) -> None:
+        """These have happened already, so they join the history even if the store has failed."""
+        for entry in entries:
+            self.history.add(entry)
+        if self._lease and not self.error:
+            await self._write(self._lease, [*map(encode, entries)])
+
+    async def confirm_lease(self) -> None:
+        if self._lease:
+            await self._write(self._lease, ())
+        elif self._confirm_parent:
+            await self._confirm_parent()
+
+    async def _write(self, lease: Lease, records: Sequence[str]) -> None:
+        with anyio.CancelScope(shield=True):
+            async with self._writing:
+                if self.error:
+                    raise self.error
+                try:
+                    await (lease.append(records) if records else lease.confirm())
+                except Exception as error:
+                    self.error = error
+                    raise

@@ -1,0 +1,149 @@
+"""What happens to each tool call of a step: it is executed, it gets a result, or it waits.
+
+A live step, an approved step and a step recovered after a crash all follow this plan. The run
+carries a plan out and asks again, until there is nothing left to do.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from agentloop._tools import outcomes
+from agentloop._tools.tool import Tool
+from agentloop._types.events import ToolFinished
+from agentloop._types.messages import AssistantMessage, ToolCall, ToolResult
+from agentloop._types.severity import Severity
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Step:
+    """A reply's tool calls, and everything that is known before any of them runs."""
+
+    reply: AssistantMessage
+    declared: Mapping[str, Tool]
+    """The tools that the step's request declared. No other can run."""
+    known: Mapping[str, Tool]
+    """Those, and the agent's tools that `prepare` withheld."""
+    parallel: bool
+    tools_allowed: bool
+    refused: Mapping[str, ToolFinished] = field(default_factory=dict)
+    """The outcomes, by call id, of calls that cannot run as they stand."""
+    decisions: Mapping[str, bool | str] = field(default_factory=dict)
+    """People's decisions on held calls: True approves, and anything else denies."""
+    recovered: Collection[str] = ()
+    """The calls that a dead run may have started."""
+
+
+@dataclass(slots=True)
+class Plan:
+    """The next thing to do: record `results`, or if there are none, execute calls together."""
+
+    results: list[ToolFinished] = field(default_factory=list)
+    execute: list[ToolCall] = field(default_factory=list)
+
+
+class _Action(Enum):
+    EXECUTE = auto()
+    WAIT = auto()
+
+
+class _Obstacle(Enum):
+    """What keeps a call from starting, in the words that the model is given."""
+
+    FATAL = "another call failed in a way that ends the run"
+    FAILURE = "an earlier call failed"
+    STOPPING = "the run was stopped"
+    APPROVAL = "an earlier call had to wait for approval. Call it again if you still need it"
+
+
+def plan_step(
+    step: Step, results: Mapping[str, ToolResult], started: Collection[str], *, stopping: bool
+) -> Plan:
+    """Plan the calls that have no result yet. `started` are those that this run has started.
+
+    If the run is `stopping`, nothing is executed, and every call gets a result or waits.
+    """
+    plan = Plan()
+    fatal = any(ends_run(result, step.known) for result in results.values())
+    obstacle = _Obstacle.STOPPING if stopping else None
+    for batch, sequential in _batches(step):
+        for_later = obstacle
+        for call in batch:
+            result = results.get(call.id)
+            if result is None:
+                if call.id in started or call.id in step.recovered:
+                    again = not obstacle and call.id not in started and _can_repeat(step, call)
+                    unknown = outcomes.interrupted(call, step.known.get(call.name))
+                    action = _Action.EXECUTE if again else unknown
+                else:
+                    action = _first_action(step, call, _Obstacle.FATAL if fatal else obstacle)
+                if action is _Action.EXECUTE:
+                    plan.execute.append(call)
+                elif action is _Action.WAIT:
+                    for_later = for_later or _Obstacle.APPROVAL
+                else:
+                    plan.results.append(action)
+                    result = action.result
+            if result and ends_run(result, step.known):
+                for_later = _Obstacle.FATAL
+            elif result and sequential and _failed(result):
+                for_later = _Obstacle.FAILURE
+        if plan.execute:
+            break
+        obstacle = for_later
+    return plan
+
+
+def ends_run(result: ToolResult, tools: Mapping[str, Tool]) -> bool:
+    """An unfixable error ends the run, unless it withdraws its tool."""
+    if result.severity is not Severity.UNFIXABLE or result.withdrawn:
+        return False
+    return result.tool not in tools or not tools[result.tool].optional
+
+
+def _first_action(step: Step, call: ToolCall, obstacle: _Obstacle | None) -> ToolFinished | _Action:
+    """The action for a call that is known not to have started."""
+    decision = step.decisions.get(call.id)
+    if step.reply.cut_short:
+        return outcomes.cut_off(call)
+    if call.id in step.refused:
+        return step.refused[call.id]
+    if decision is not None and decision is not True:
+        return outcomes.denied(call, decision or "")
+    if not step.tools_allowed:
+        return outcomes.skipped(call, "no more tools may be called. Answer with what you know")
+    if call.needs_approval and obstacle not in (_Obstacle.FATAL, _Obstacle.FAILURE):
+        # A call that is approved out of turn, or too late, waits to be approved again.
+        if obstacle or decision is None:
+            return _Action.WAIT
+    elif obstacle:
+        return outcomes.skipped(call, obstacle.value)
+    if call.name not in step.declared:
+        return outcomes.unknown_tool(call, step.declared)
+    if call.malformed is not None:
+        return outcomes.malformed_arguments(call, call.malformed)
+    return _Action.EXECUTE
+
+
+def _can_repeat(step: Step, call: ToolCall) -> bool:
+    """Running an idempotent call again, under the same id, is the way to learn its outcome."""
+    tool = step.declared.get(call.name)
+    barred = step.reply.cut_short or call.id in step.refused or call.malformed is not None
+    return step.tools_allowed and not barred and tool is not None and tool.idempotent is True
+
+
+def _failed(result: ToolResult) -> bool:
+    return result.is_error and result.error_type not in (outcomes.DENIED, outcomes.SKIPPED)
+
+
+def _batches(step: Step) -> Iterator[tuple[list[ToolCall], bool]]:
+    """The calls that may run together, in order, and whether the batch is one sequential call."""
+    batch: list[ToolCall] = []
+    for call in step.reply.tool_calls:
+        if not step.parallel or (call.name in step.known and step.known[call.name].sequential):
+            yield batch, False
+            yield [call], True
+            batch = []
+        else:
+            batch.append(call)
+    yield batch, False

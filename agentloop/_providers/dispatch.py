@@ -1,0 +1,137 @@
+"""`Dispatcher`: finds the server or object that a model's name stands for, and asks it."""
+
+from dataclasses import dataclass, field
+
+from agentloop._providers.adjustment_cache import AdjustmentCache
+from agentloop._providers.attempts import AroundRequest, Attempts, Gate, OwnModel, Sender
+from agentloop._providers.connections import Connections
+from agentloop._providers.prices import Rates, family_of
+from agentloop._providers.provider import Provider, environment_of, from_environment
+from agentloop._providers.vendors import VENDORS
+from agentloop._types.calls import CallArgs, Emit, Model, Reply, name_of
+from agentloop._types.scope import Tracer, scope_of
+
+_MAX_ROUTES = 256
+
+
+@dataclass(slots=True, kw_only=True, repr=False, eq=False)
+class Dispatcher:
+    providers: dict[str, Provider]
+    rates: dict[str, Rates]
+    max_attempts: int
+    timeout: float | None
+    around: AroundRequest | None
+    override: Model | None
+    # Copies of a client share the next four.
+    connections: Connections
+    gate: Gate | None
+    refused: AdjustmentCache = field(default_factory=AdjustmentCache)
+    tracer: Tracer | None = None
+    _routes: dict[str, tuple[tuple[str, ...], Sender]] = field(default_factory=dict)
+
+    def check(self, model: str | Model) -> None:
+        """Raise if this can never name a model. It needs no key."""
+        if not isinstance(model, str):
+            if not is_model(model):
+                raise TypeError(
+                    'A model is "provider:name", or an object with a `name` and an async '
+                    f"`generate`, not a {type(model).__name__}."
+                )
+            return
+        prefix, _, name = model.partition(":")
+        if self.override is not None or (name.strip() and self._knows(prefix)):
+            return
+        raise ValueError(_misnamed(model, [*self.providers, *VENDORS]))
+
+    async def generate(
+        self,
+        call_args: CallArgs,
+        fallback: tuple[str | Model, ...],
+        on_event: Emit | None,
+    ) -> Reply:
+        """One reply, after any retries and fallbacks. It streams if given `on_event`."""
+        scope = scope_of(call_args.context)
+        attempts = Attempts(
+            sender_for=self._sender_for,
+            max_attempts=self.max_attempts,
+            around=self.around,
+            gate=self.gate,
+            tracer=scope.tracer if scope else self.tracer,
+            on_event=on_event,
+        )
+        if scope is not None:
+            attempts.deadline = scope.budget.deadline
+            attempts.caps_cost = scope.budget.caps_cost
+        return await attempts.reply(call_args, [self._moved(call_args, to) for to in fallback])
+
+    def _knows(self, prefix: str) -> bool:
+        return prefix in self.providers or prefix in VENDORS
+
+    def _moved(self, args: CallArgs, model: str | Model) -> CallArgs:
+        """The same request for a fallback. Options under no prefix stay with the first provider."""
+        options = args.provider_options
+        if options and name_of(model).partition(":")[0] != name_of(args.model).partition(":")[0]:
+            options = {key: value for key, value in options.items() if self._knows(key)}
+        return args.replace(model=model, provider_options=options)
+
+    def _sender_for(self, model: str | Model) -> Sender:
+        if not isinstance(model, str):
+            self.check(model)
+            return OwnModel(model, self.rates.get(model.name))
+        if self.override is not None:
+            rates = self.rates.get(model) or self.rates.get(self.override.name)
+            return OwnModel(self.override, rates)
+        self.check(model)
+        prefix, _, name = model.partition(":")
+        provider = self.providers.get(prefix)
+        environment = () if provider else environment_of(prefix)
+        known = self._routes.get(model)
+        if known is not None and known[0] == environment:
+            return known[1]
+        from agentloop._providers.remote_model import RemoteModel
+
+        route = RemoteModel(
+            model,
+            provider or from_environment(prefix),
+            connections=self.connections,
+            timeout=self.timeout,
+            rates=self.rates.get(model) or self.rates.get(name),
+            prefixes=frozenset([*self.providers, *VENDORS]),
+            refused=self.refused,
+        )
+        if len(self._routes) >= _MAX_ROUTES:
+            self._routes.clear()
+        self._routes[model] = environment, route
+        return route
+
+
+def is_model(model: object) -> bool:
+    return (
+        not isinstance(model, type)
+        and isinstance(getattr(model, "name", None), str)
+        and callable(getattr(model, "generate", None))
+    )
+
+
+def _misnamed(model: str, prefixes: list[str]) -> str:
+    import difflib
+
+    prefix, colon, name = model[:200].partition(":")
+    if prefix in prefixes:
+        return f'The model {model[:200]!r} has no name. Write it as "{prefix}:name".'
+    listed = f"The prefixes are {', '.join(dict.fromkeys(prefixes))}."
+    if not colon:
+        owner, slash, rest = prefix.partition("/")
+        if not (slash and owner in prefixes):
+            owner, rest = family_of(prefix) or "provider", prefix
+        example = f"{_ALIASES.get(owner, owner)}:{rest or 'name'}"
+        return f"The model {prefix!r} has no provider prefix. Write it as {example!r}. {listed}"
+    near = difflib.get_close_matches(prefix.lower(), [*prefixes, *_ALIASES], n=1)
+    guess = f"Did you mean {_ALIASES.get(near[0], near[0]) + ':' + name!r}? " if near else ""
+    return (
+        f"Unknown provider prefix {prefix!r}. {guess}{listed} "
+        f"Add another with Client(providers={{{prefix!r}: Provider(...)}})."
+    )
+
+
+_ALIASES = {"google": "gemini", "claude": "anthropic", "openai-responses": "openai"}

@@ -1,0 +1,85 @@
+"""The internal interface of a run: what the client, compaction and tracing may know of it."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, cast
+
+from agentloop._types.calls import CallArgs, Emit, Model, Reply
+from agentloop._types.context import Context
+from agentloop._types.events import ToolFinished
+from agentloop._types.messages import ToolCall, UserMessage
+from agentloop._types.results import RunResult
+from agentloop._types.stops import StopReason
+from agentloop._types.usage import Usage
+
+
+class Spending(Protocol):
+    """What a run has used of its limits, and of those of the runs that it is nested in."""
+
+    steps: int
+    usage: Usage
+    deadline: float
+    """On the event loop's clock. It is infinite if there is no time limit."""
+    caps_cost: bool
+
+    def spend(self, usage: Usage | None = None, *, steps: int = 0) -> None: ...
+
+    def exhausted(self, *, steps: bool = True) -> StopReason | None:
+        """The limit that has been reached, if any."""
+
+
+class Tracer(Protocol):
+    """Wraps a run, a provider attempt and a tool call. Each returns what `proceed` returns."""
+
+    async def run(
+        self, scope: "RunScope", proceed: Callable[[], Awaitable[RunResult[Any]]]
+    ) -> RunResult[Any]: ...
+
+    async def request(
+        self, args: CallArgs, proceed: Callable[[CallArgs], Awaitable[Reply]]
+    ) -> Reply: ...
+
+    async def tool(
+        self, call: ToolCall, proceed: Callable[[], Awaitable[ToolFinished]]
+    ) -> ToolFinished: ...
+
+
+class Models(Protocol):
+    """Gets a reply from any model. This is the internal side of a `Client`."""
+
+    tracer: Tracer | None
+
+    def check(self, model: str | Model) -> None:
+        """Raise if this can never name a model. It needs no key."""
+
+    async def generate(
+        self, call_args: CallArgs, fallback: tuple[str | Model, ...], on_event: Emit | None
+    ) -> Reply:
+        """One reply, after any retries and fallbacks. It streams if given `on_event`."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunScope:
+    """The run that a `Context` belongs to."""
+
+    run_id: str
+    conversation_id: str | None
+    agent_name: str | None
+    model: str | Model
+    prompt: UserMessage | None
+    budget: Spending
+    models: Models
+    tracer: Tracer | None
+    notes: dict[object, Any]
+    """Lasts as long as the Conversation object. A `prepare` function keeps its state here."""
+    confirm_lease: Callable[[], Awaitable[None]]
+    """Raises if another worker has taken the conversation over."""
+    depth: int
+    """How many runs this one is nested in."""
+    overflows: int = 0
+    """How often the provider has said, in this run, that a request did not fit."""
+
+
+def scope_of(context: Context) -> RunScope | None:
+    """None for a context that was made outside a run."""
+    return cast(RunScope | None, context._scope)
