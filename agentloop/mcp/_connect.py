@@ -1,16 +1,23 @@
 """`connect` validates its arguments, keeps the connection open and yields the server's tools."""
 
+import asyncio
+import itertools
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
+import anyio
 import httpx2
 from mcp import types
 
+from agentloop import _log
+from agentloop._backoff import backoff
+from agentloop._redaction import describe
 from agentloop._tools.tool import ApprovalRule, Tool
 from agentloop._types.content import Content
 from agentloop.mcp._connection import McpConnection
+from agentloop.mcp._failures import ServerRefused, ServerUnavailable
 from agentloop.mcp._http import HttpConnector
 from agentloop.mcp._results import content_of
 from agentloop.mcp._selection import ToolSelection, idempotent_hint_of
@@ -53,7 +60,8 @@ async def connect(
         connect_timeout: Seconds to start or reach the server and list its tools.
         timeout: As in `tool`, for every tool.
         sequential: As in `tool`, for every tool.
-        optional: As in `tool`, for every tool.
+        optional: As in `tool`, for every tool. Also, if the server cannot be used at the start,
+            the list is empty instead of an error being raised. It is filled once the server works.
         needs_approval: As in `tool`, for every tool. A predicate gets unvalidated arguments.
 
     Raises:
@@ -76,23 +84,57 @@ async def connect(
     selection = ToolSelection(prefix, include, exclude)
 
     connection = McpConnection(connector, connect_timeout)
+    tools: list[Tool] = []
+
+    async def load_tools() -> None:
+        tools.extend(
+            [
+                Tool(
+                    name=name,
+                    description=listed.description or listed.title or "",
+                    parameters=listed.input_schema,
+                    function=_tool_function(connection, listed),
+                    idempotent=idempotent_hint_of(listed) if trust_hints else None,
+                    timeout=timeout,
+                    sequential=sequential,
+                    optional=optional,
+                    needs_approval=needs_approval,
+                )
+                for name, listed in selection.apply(await connection.list_tools()).items()
+            ]
+        )
+
+    retrying: asyncio.Task[None] | None = None
     try:
-        yield [
-            Tool(
-                name=name,
-                description=listed.description or listed.title or "",
-                parameters=listed.input_schema,
-                function=_tool_function(connection, listed),
-                idempotent=idempotent_hint_of(listed) if trust_hints else None,
-                timeout=timeout,
-                sequential=sequential,
-                optional=optional,
-                needs_approval=needs_approval,
-            )
-            for name, listed in selection.apply(await connection.list_tools()).items()
-        ]
+        try:
+            await load_tools()
+        except (ServerUnavailable, ServerRefused) as error:
+            if not optional:
+                raise
+            _log.warning("mcp_unavailable", server=connector.name, error=describe(error))
+            retrying = asyncio.create_task(_retry_until_loaded(load_tools, connector.name))
+        yield tools
     finally:
+        if retrying:
+            retrying.cancel()
         await connection.aclose()
+        if retrying:
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait([retrying])
+
+
+async def _retry_until_loaded(load_tools: Callable[[], Awaitable[None]], server: str) -> None:
+    for failures in itertools.count(1):
+        await asyncio.sleep(backoff(0.5, failures, longest=30))
+        try:
+            await load_tools()
+        except (ServerUnavailable, ServerRefused):
+            continue
+        except (ValueError, TypeError) as error:  # one of connect's arguments is wrong
+            _log.warning("mcp_tools_not_loaded", server=server, error=describe(error))
+        else:
+            _log.info("mcp_available", server=server)
+        return
 
 
 def _tool_function(

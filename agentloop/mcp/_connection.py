@@ -18,8 +18,10 @@ from pydantic_core import from_json
 
 from agentloop import _log
 from agentloop._types.exceptions import AgentLoopError
+from agentloop.mcp._definitions import repair_listing
 from agentloop.mcp._failures import ServerRefused, ServerUnavailable, ToolError, failure_of
 from agentloop.mcp._http import HttpConnector, RequestScope
+from agentloop.mcp._reply_limits import MAX_REPLY_BYTES
 from agentloop.mcp._stdio import StdioConnector
 
 MAX_PAGES = 1_000
@@ -38,15 +40,17 @@ class McpConnection:
         self._closed = False
 
     async def list_tools(self) -> list[types.Tool]:
-        with anyio.move_on_after(self._timeout):
-            client = await self._session().client()
-            with RequestScope() as scope:
-                try:
-                    return await self._list_all_pages(client)
-                except Exception as error:
-                    failure = failure_of(error, self._name, scope.response, in_call=False)
-            raise failure
-        raise _connect_timeout_error(self._name, self._timeout)
+        failure = _connect_timeout_error(self._name, self._timeout)
+        with self._session() as session:
+            with anyio.move_on_after(self._timeout):
+                client = await session.client()
+                with RequestScope() as scope:
+                    try:
+                        return await self._list_all_pages(client)
+                    except Exception as error:
+                        failure = failure_of(error, self._name, scope.response, in_call=False)
+            session.retired = True  # the next attempt starts with a new session
+        raise failure
 
     async def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         _check_json(arguments)
@@ -91,15 +95,17 @@ class McpConnection:
         tools: list[types.Tool] = []
         cursor: str | None = None
         cursors: set[str | None] = set()
-        while len(cursors) < MAX_PAGES:
+        size = 0
+        while len(cursors) < MAX_PAGES and size <= MAX_REPLY_BYTES:
             cursors.add(cursor)
             page = await client.list_tools(cursor=cursor)
             tools += page.tools
+            size += len(page.model_dump_json())
             if (cursor := page.next_cursor) in cursors:
                 return tools
         raise ServerRefused(
-            f"The MCP server {self._name} lists over {MAX_PAGES:,} pages of tools. "
-            "Check that its last page has no nextCursor."
+            f"The MCP server {self._name} lists over {MAX_PAGES:,} pages or "
+            f"{MAX_REPLY_BYTES:,} bytes of tools. Check that its last page has no nextCursor."
         )
 
 
@@ -145,7 +151,12 @@ class _Session:
 
     async def _run(self, connector: HttpConnector | StdioConnector) -> None:
         # The tool has run even if its result violates its output schema, so do not validate it.
-        client = Client(connector.open(self._on_exit), cache=None, validate_tool_results=False)
+        client = Client(
+            connector.open(self._on_exit),
+            cache=None,
+            validate_tool_results=False,
+            middleware=[repair_listing],
+        )
         try:
             with self.scope, self._startup:
                 async with client:

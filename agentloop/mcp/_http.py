@@ -16,8 +16,7 @@ import anyio
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
-MAX_EVENT_BYTES = 32 * 1024 * 1024
-"""The SDK's own limit, 1 MiB, is less than one screenshot."""
+from agentloop.mcp._reply_limits import MAX_REPLY_BYTES, is_event_stream, limit_body
 
 _scope: ContextVar["RequestScope | None"] = ContextVar("agentloop_mcp_scope", default=None)
 
@@ -78,6 +77,7 @@ class HttpConnector:
         http = _ScopedClient(
             headers=self._headers,
             auth=self._auth,
+            event_hooks={"response": [limit_body]},
             timeout=httpx2.Timeout(30, read=None),  # a call's own timeout bounds the wait
             # A full pool would block the notification that cancels a call.
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
@@ -86,7 +86,7 @@ class HttpConnector:
             async with streamable_http_client(
                 self._url,
                 http_client=http,
-                max_sse_event_size=MAX_EVENT_BYTES,
+                max_sse_event_size=MAX_REPLY_BYTES,
                 keep_open_on_network_error=True,
             ) as streams:
                 yield streams
@@ -106,7 +106,7 @@ class _ScopedClient(httpx2.AsyncClient):
             if not response.is_success:
                 await response.aread()  # the error rules need the body
         scope.response = response
-        if response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+        if is_event_stream(response):
             response.stream = _CancellableStream(
                 cast(httpx2.AsyncByteStream, response.stream), scope
             )

@@ -9,6 +9,7 @@ from mcp import types
 
 from agentloop import _log
 from agentloop._tools.tool import NAME
+from agentloop.mcp._definitions import why_unusable
 
 _MAX_PREFIX = 32
 
@@ -29,7 +30,7 @@ class ToolSelection:
 
     def apply(self, listed: Iterable[types.Tool]) -> dict[str, types.Tool]:
         """The tools to declare, by the name that the model sees."""
-        offered = {tool.name: tool for tool in listed if _is_supported(tool)}
+        offered = {tool.name: tool for tool in listed}
         # A misspelt exclusion would give the model the tool that it was meant to hide.
         for pattern in (*(self._include or ()), *(p for p in self._exclude if "*" not in p)):
             if not any(_matches(name, [pattern]) for name in offered):
@@ -40,26 +41,25 @@ class ToolSelection:
         for pattern in self._exclude:
             if not any(_matches(name, [pattern]) for name in offered):
                 _log.warning("mcp_exclusion_unused", pattern=pattern)
-        names = _provider_safe_names(self._prefix, offered)
-        return {
-            names[name]: tool
-            for name, tool in offered.items()
-            if (self._include is None or _matches(name, self._include))
-            and not _matches(name, self._exclude)
-        }
+        names = _provider_safe_names(
+            self._prefix, [name for name, tool in offered.items() if not why_unusable(tool)]
+        )
+        selected = {}
+        for name, tool in offered.items():
+            is_included = self._include is None or _matches(name, self._include)
+            if not is_included or _matches(name, self._exclude):
+                continue
+            if reason := why_unusable(tool):
+                _log.warning("mcp_tool_skipped", tool=name[:200], reason=reason)
+            else:
+                selected[names[name]] = tool
+        return selected
 
 
 def idempotent_hint_of(tool: types.Tool) -> bool | None:
     """The server's hint. With no hint the result is None (unknown), not False."""
     hints = tool.annotations
     return None if hints is None else hints.read_only_hint or hints.idempotent_hint
-
-
-def _is_supported(tool: types.Tool) -> bool:
-    if tool.execution and tool.execution.task_support == "required":
-        _log.info("mcp_tool_skipped", tool=tool.name, reason="it runs only as an MCP task")
-        return False
-    return True
 
 
 def _patterns(setting: str, given: Iterable[str]) -> list[str]:

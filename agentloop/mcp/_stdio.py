@@ -9,6 +9,7 @@ import anyio
 from mcp import StdioServerParameters, stdio_client
 
 from agentloop.mcp._failures import ServerRefused
+from agentloop.mcp._reply_limits import LINE_LIMITED_UTF_8
 
 
 class StdioConnector:
@@ -32,7 +33,11 @@ class StdioConnector:
         program, *arguments = map(os.fspath, command)
         self.name = repr(os.path.basename(program))  # the arguments may contain a secret
         self._parameters = StdioServerParameters(
-            command=program, args=arguments, env=dict(env), cwd=os.fspath(cwd) if cwd else None
+            command=program,
+            args=arguments,
+            env=dict(env),
+            cwd=os.fspath(cwd) if cwd else None,
+            encoding=LINE_LIMITED_UTF_8,
         )
 
     @asynccontextmanager

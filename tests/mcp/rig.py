@@ -10,15 +10,16 @@ from agentloop import Agent, ErrorRegistry, ToolCall, ToolFinished
 from agentloop.testing import ScriptedModel
 
 COMMAND = [sys.executable, Path(__file__).with_name("server.py")]
+RAW_COMMAND = [sys.executable, Path(__file__).with_name("raw_server.py")]
 
 
 class HttpServer:
-    def __init__(self, **env):
-        self.env, self.port = env, 0
+    def __init__(self, command=COMMAND, **env):
+        self.command, self.env, self.port = command, env, 0
 
     async def start(self):
         self.process = await asyncio.create_subprocess_exec(
-            *COMMAND, str(self.port), env=os.environ | self.env, stdout=asyncio.subprocess.PIPE
+            *self.command, str(self.port), env=os.environ | self.env, stdout=asyncio.subprocess.PIPE
         )
         self.port = int(await self.process.stdout.readline())
         self.url = f"http://127.0.0.1:{self.port}/mcp"
