@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from typing_extensions import TypeVar
 
-from agentloop._redaction import redact
+from agentloop._redaction import redact_advice
 from agentloop._retry.output import OutputType, output_type_of
 from agentloop._retry.remedies import Remedy, SelfCorrect, SwitchModel
 from agentloop._retry.strategy import Behavior, RetryStrategy
@@ -81,7 +81,8 @@ def exhausted(
     )
     raised = RetriesExhausted(
         f"No answer was accepted in {count}. The last was {refused}rejected: "
-        f"{redact(str(error)).rstrip('.')}. {fix} to allow another; .attempts has each reply."
+        f"{redact_advice(str(error)).rstrip('.')}. "
+        f"{fix} to allow another; .attempts has each reply."
     )
     raised.attempts = call_args.context.attempts
     return raised

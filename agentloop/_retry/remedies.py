@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from agentloop._redaction import redact
+from agentloop._redaction import redact_advice
 from agentloop._types.callbacks import MaybeAwaitable
 from agentloop._types.calls import EFFORTS, CallArgs, Model, check_settings
 from agentloop._types.messages import AssistantMessage, UserMessage
@@ -18,7 +18,7 @@ class SelfCorrect:
     """Show the model its own output, and what was wrong with it."""
 
     def __call__(self, call_args: CallArgs, model_output: str, error: ValueError) -> CallArgs:
-        reason = redact(str(error)) or type(error).__name__
+        reason = redact_advice(str(error)) or type(error).__name__
         shown = [AssistantMessage(model_output, internal=True)] if model_output.strip() else []
         lead = "That reply was rejected" if shown else "Your reply was empty, and was rejected"
         ask = "Answer again, in full."

@@ -18,7 +18,7 @@ from pydantic_core import ValidationError
 
 from agentloop import _log
 from agentloop._backoff import MAX_WAIT, backoff
-from agentloop._redaction import describe, redact
+from agentloop._redaction import describe, redact_advice
 from agentloop._taxonomy.builtin import timed_out
 from agentloop._taxonomy.registry import ErrorRegistry
 from agentloop._tools import outcomes
@@ -193,7 +193,7 @@ def _failure(tool: Tool, error: BaseException, verdict: Verdict) -> Failure:
     return Failure(
         tool=tool.name,
         error_type=kind,
-        message=describe(error) if verdict.message is None else redact(verdict.message),
+        message=describe(error) if verdict.message is None else redact_advice(verdict.message),
         severity=verdict.severity,
         rule=verdict.rule,
         retry_after=verdict.retry_after,

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic_core import to_json, to_jsonable_python
 
 from agentloop import _log
-from agentloop._redaction import redact
+from agentloop._redaction import redact_advice
 from agentloop._tools.tool import Tool
 from agentloop._types.content import Content, Document, Image, Part, clip
 from agentloop._types.events import ToolFinished
@@ -140,7 +140,7 @@ def _mistake(call: ToolCall, error_type: str, text: str) -> ToolFinished:
     failure = Failure(
         tool=call.name,
         error_type=error_type,
-        message=redact(f"{error_type}: {text}"),
+        message=redact_advice(f"{error_type}: {text}"),
         severity=Severity.FIXABLE,
         rule="the model's call was wrong, so the tool did not run",
     )

@@ -77,7 +77,10 @@ _MEANINGS = {
         "the model kept making the same calls with the same results. "
         "If a tool is meant to be polled, declare it with tool(polls=True)"
     ),
-    StopReason.STEP_LIMIT: "it used all its steps. Raise Limits(steps=), or call resume()",
+    StopReason.STEP_LIMIT: (
+        "it used all its steps. Long tasks such as coding often need more than the default of 50. "
+        "If it was making progress, call resume(), or pass a higher limits=Limits(steps=)"
+    ),
     StopReason.TOKEN_LIMIT: "it used all its tokens. Raise Limits(tokens=), or call resume()",
     StopReason.COST_LIMIT: "it spent its budget. Raise Limits(cost=), or call resume()",
     StopReason.TIME_LIMIT: "its time ran out. Raise Limits(seconds=), or call resume()",

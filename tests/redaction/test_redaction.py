@@ -1,14 +1,17 @@
 import subprocess
 import sys
 import traceback
+from typing import Annotated
 
 import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentloop import FixableError
+from agentloop import Agent, ErrorRegistry, FixableError, Ladder, SelfCorrect, Severity
 from agentloop._redaction import describe, redact, redact_advice
+from agentloop.testing import ScriptedModel
+from tests.loop.scripts import call, notes, results
 from tests.taxonomy.shapes import caused, http, raised
 
 SECRET = "Zq8hunter2Xv41LmPw07Tt"
@@ -250,3 +253,22 @@ def test_arguments_that_would_print_for_ever_are_summarised():
         exc, rows = ValueError("failed", exc, exc), [rows, rows]
     assert describe(exc).startswith("ValueError: failed")
     assert describe(ValueError("bad rows", rows)).startswith("ValueError: bad rows, [[[...]")
+
+
+async def test_rules_and_validators_reach_the_model_whole():
+    advice = "Use /search?q=lamps&limit=20"
+
+    def check(text):
+        if text != "Done.":
+            raise ValueError(advice)
+
+    async def search(url: Annotated[str, pydantic.AfterValidator(check)] = ""):
+        raise LookupError
+
+    errors = ErrorRegistry()
+    errors.register(LookupError, Severity.FIXABLE, message=f"{advice} password={SECRET}")
+    model = ScriptedModel([call("search"), call("search", url="x"), "No.", "Done."])
+    strategy = Ladder(check, SelfCorrect())
+    await Agent(model, tools=[search], errors=errors, retry_strategy=strategy).run("Go")
+    shown = [result.content for result in results(model.calls[-1])] + notes(model.calls[-1])
+    assert [advice in text and SECRET not in text for text in shown] == [True] * 3
