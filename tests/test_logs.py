@@ -62,3 +62,18 @@ assert not structlog.is_configured() and not logging.root.handlers
     ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     [line] = ran.stderr.splitlines()
     assert (ran.returncode, ran.stdout, "step_limit" in line) == (0, "", True)
+
+
+async def test_each_failed_call_has_one_line_and_a_likely_bug_is_a_warning(lines):
+    work = playing(KeyError("total"), ValueError("job must be even"), "ok")
+    calls = [call("work", job=1), call("work", job=3), call("work", job=2), call("missing")]
+    agent = Agent(ScriptedModel([*calls, "Done."]), tools=[work])
+    await agent.conversation(id="chat-1").run("Go")
+    failed = [line for line in lines if line["event"] == "tool_failed"]
+    assert [(f["tool"], f["error_type"], f["log_level"], "frames" in f) for f in failed] == [
+        ("work", "KeyError", "warning", True),
+        ("work", "ValueError", "info", False),
+        ("missing", "UnknownTool", "info", False),
+    ]
+    assert {(f["severity"], f["conversation_id"]) for f in failed} == {("fixable", "chat-1")}
+    assert all(f["rule"] and f["run_id"] for f in failed)

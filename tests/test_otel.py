@@ -117,3 +117,14 @@ async def test_recorded_content_is_capped(traced):
     assert len(attributes["gen_ai.input.messages"]) <= 100_000
     assert sent[-1]["parts"][0]["content"] == "Last"
     assert len(sent) + attributes["agentloop.input.messages_omitted"] == 31
+
+
+async def test_failed_calls_are_counted_with_labels_that_a_model_cannot_choose(traced):
+    script = [[call("work"), call("work"), call("invented_1"), call("invented_2")], "Done."]
+    await traced(Agent(ScriptedModel(script), tools=[playing(ValueError("no"))])).run("Go")
+    metrics = traced.reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+    [points] = [m.data.data_points for m in metrics if m.name == "agentloop.tool.failures"]
+    counts = {
+        (p.attributes.get("gen_ai.tool.name"), p.attributes["error.type"]): p.value for p in points
+    }
+    assert counts == {("work", "ValueError"): 2, (None, "UnknownTool"): 2}

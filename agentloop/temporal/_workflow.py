@@ -42,6 +42,10 @@ class AgentWorkflow:
             if outcome.stop_reason != "awaiting_approval":
                 return replace(outcome, usage=usage)
             job = replace(job, prompt=None)
+            if all(call["id"] in approvals for call in self._pending):
+                # The run's time was up before these could start, so they need a new decision.
+                for call in self._pending:
+                    del self._decided[call["id"]]
             await workflow.wait_condition(lambda: self._news)
 
     @workflow.query

@@ -1,6 +1,6 @@
 import asyncio
 
-from agentloop import Agent, CircuitBreaker, TransientError, UnfixableError, tool
+from agentloop import Agent, CircuitBreaker, Limits, TransientError, UnfixableError, tool
 from agentloop.testing import ScriptedModel
 from tests.loop.scripts import call, error_types, playing, results
 
@@ -47,3 +47,21 @@ async def test_the_oldest_circuit_is_forgotten():
     agent = guarded(playing(UnfixableError()), **settings)
     seen = [error_types(await agent.run("Go", deps=tenant))[0] for tenant in "abcca"]
     assert seen[3:] == ["CircuitOpen", "UnfixableError"]
+
+
+async def test_cancellations_never_open_a_circuit(clock):
+    child = Agent(ScriptedModel(lambda args: "Paid.", delay=5))
+    billing = child.as_tool(name="billing", idempotent=False)
+    model = ScriptedModel(lambda args: "Done." if results(args) else call("billing", task="Pay"))
+    agent = Agent(model, tools=[billing], breaker=CircuitBreaker(failures=1))
+    await agent.run("Go", limits=Limits(seconds=1))
+    assert (await agent.run("Go")).output == "Done."
+
+
+async def test_one_runs_limit_does_not_open_a_sub_agents_circuit():
+    pay = tool(playing("paid"), idempotent=False)
+    child = Agent(ScriptedModel(lambda a: "Paid." if results(a) else call("work")), tools=[pay])
+    model = ScriptedModel(lambda args: "Done." if results(args) else call("billing", task="Pay"))
+    agent = Agent(model, tools=[child.as_tool(name="billing")], breaker=CircuitBreaker(failures=1))
+    assert (await agent.run("Go", limits=Limits(steps=2))).stop_reason == "unfixable_error"
+    assert (await agent.run("Go")).output == "Done."

@@ -2,7 +2,19 @@ import itertools
 
 import pytest
 
-from agentloop import Agent, AssistantMessage, Limits, ModelError, Reply, Usage, tool
+from agentloop import (
+    Agent,
+    AssistantMessage,
+    Context,
+    Ladder,
+    Limits,
+    ModelError,
+    Reply,
+    SelfCorrect,
+    Usage,
+    get_response,
+    tool,
+)
 from agentloop.testing import ScriptedModel
 from tests.loop.scripts import assert_can_go_on, call, error_types, forever, playing, results
 
@@ -74,3 +86,23 @@ async def test_a_payment_of_unknown_outcome_outranks_the_time_limit(clock):
         "Go", limits=Limits(seconds=5)
     )
     assert (result.stop_reason, clock()) == ("unfixable_error", 20)
+
+
+@pytest.mark.parametrize("place", ["tool", "prepare"])
+async def test_get_response_inside_a_run_stops_at_the_runs_limit(place):
+    inner = ScriptedModel(lambda args: "no", cost=1)
+
+    async def extract(context: Context):
+        ladder = Ladder(int, *[SelfCorrect()] * 9)
+        await get_response("How many?", model=inner, context=context, retry_strategy=ladder)
+
+    prepare = [lambda args: extract(args.context)] if place == "prepare" else []
+    agent = Agent(ScriptedModel([call("extract")], cost=1), tools=[extract], prepare=prepare)
+    result = await agent.run("Go", limits=Limits(cost=3))
+    assert (result.stop_reason, result.usage.cost) == ("cost_limit", 3)
+
+
+async def test_text_that_no_strategy_accepted_is_never_the_output(clock):
+    agent = Agent(ScriptedModel(["Unchecked."]), retry_strategy=Ladder(lambda text: forever()))
+    result = await agent.run("Go", limits=Limits(seconds=1))
+    assert (result.stop_reason, result.to_dict()["output"], result.text) == ("time_limit", None, "")

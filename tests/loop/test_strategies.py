@@ -4,6 +4,7 @@ from agentloop import (
     Agent,
     AssistantMessage,
     Behavior,
+    InvalidHistory,
     Ladder,
     Limits,
     ModelError,
@@ -14,8 +15,11 @@ from agentloop import (
     SelfCorrect,
     SwitchModel,
     ToolCall,
+    ToolResult,
+    ToolResultMessage,
     UserMessage,
 )
+from agentloop.stores import SQLiteStore
 from agentloop.testing import ScriptedModel
 
 
@@ -137,3 +141,20 @@ async def test_calls_that_the_provider_keeps_rejecting_end_the_run():
     model = ScriptedModel(lambda call_args: ModelError("bad call", kind="invalid_tool_call"))
     result = await Agent(model, tools=[look]).run("Go")
     assert (result.stop_reason, len(model.calls)) == ("repeated_failure", 3)
+
+
+async def test_messages_that_would_damage_the_history_are_refused_before_they_are_stored():
+    def call_again(call_args, output, error):  # valid by itself, but the call's id is taken
+        used = ToolResultMessage([ToolResult(tool_call_id=LOOK.id, tool="look", content="")])
+        again = [AssistantMessage(tool_calls=[LOOK]), used]
+        return call_args.replace(messages=[call_args.messages[-1], *again])
+
+    agent = Agent(
+        ScriptedModel([LOOK, "1", "x"]), tools=[look], retry_strategy=Ladder(int, call_again)
+    )
+    async with SQLiteStore(":memory:") as store:
+        conversation = agent.conversation(id="c", store=store)
+        await conversation.run("Count")
+        with pytest.raises(InvalidHistory, match="already used"):
+            await conversation.run("Again")
+        assert (await store.load("c"))[-1] == UserMessage("Again")

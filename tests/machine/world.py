@@ -1,0 +1,269 @@
+"""One conversation, driven step by step, with a record of what really happened to each call.
+
+Every tool and every model call stops at a gate. The driver waits until nothing else can move, and
+then opens one gate, cancels the run or kills its worker. So an operation takes the same course
+however fast the store is, and two worlds can be compared.
+"""
+
+import asyncio
+from collections import Counter
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from agentloop import (
+    Agent,
+    CannotResume,
+    Context,
+    ErrorRegistry,
+    StoreError,
+    ToolCall,
+    ToolFinished,
+    ToolStarted,
+    TransientError,
+    UnfixableError,
+    dump_messages,
+    load_messages,
+    tool,
+)
+from agentloop.testing import ScriptedModel
+from tests.loop.scripts import results
+
+TOOLS = {
+    "read": {"idempotent": True},
+    "note": {},
+    "pay": {"idempotent": False},
+    "read_in_order": {"idempotent": True, "sequential": True},
+    "pay_in_order": {"idempotent": False, "sequential": True},
+    "held_read": {"idempotent": True, "needs_approval": True},
+    "held_pay": {"idempotent": False, "needs_approval": True},
+    "held_in_order": {"needs_approval": True, "sequential": True},
+    "staff_read": {"idempotent": True},
+    "staff_pay": {"idempotent": False, "needs_approval": True},
+    "staff_optional": {"optional": True},
+}
+FAILURES = {"fixable": ValueError, "transient": TransientError, "unfixable": UnfixableError}
+NAMES = [*TOOLS, "child", "no_such_tool"]
+BEHAVIOURS = ["ok", *FAILURES, "invalid"]
+
+
+@dataclass(frozen=True)
+class Operation:
+    number: int
+    prompt: str | None
+    approvals: dict
+    replies: list
+    """Each is a list of (tool, behaviour). The model answers once they are used up."""
+    role: str
+    reader: str
+    interruption: str | None
+    after: int
+    """How many gates open before the interruption."""
+
+
+@dataclass(eq=False)
+class Deps:
+    role: str
+
+
+@dataclass
+class Worker:
+    """One process's view of a store. Once it is dead, nothing that it does has any effect."""
+
+    store: object
+    dead: bool = False
+    in_flight: int = 0
+    gates: dict = field(default_factory=dict)
+
+    async def read(self, id):
+        return await self._track(self.store.read(id))
+
+    @asynccontextmanager
+    async def lease(self, id):
+        holding = self.store.lease(id)
+        self._lease = await self._track(holding.__aenter__())
+        self.records = self._lease.records
+        try:
+            yield self
+        finally:  # for a dead worker, this stands for the lease running out
+            await self._track(holding.__aexit__(None, None, None))
+
+    async def append(self, records):
+        self._require_alive()
+        await self._track(self._lease.append(records))
+
+    async def confirm(self):
+        self._require_alive()
+        await self._track(self._lease.confirm())
+
+    async def gate(self, name):
+        if not self.dead:
+            self.gates[name] = asyncio.get_running_loop().create_future()
+            try:
+                await self.gates[name]
+            finally:
+                del self.gates[name]
+        if self.dead:
+            raise asyncio.CancelledError
+
+    async def settle(self):
+        """Return once every task waits for the driver."""
+        loop = asyncio.get_running_loop()
+        while True:
+            await asyncio.sleep(0.0005 if self.in_flight else 0)
+            # anyio keeps a callback scheduled while a cancelled scope has a task that cannot stop.
+            ready = [h for h in loop._ready if "deliver_cancellation" not in repr(h)]
+            if not self.in_flight and not ready:
+                return
+
+    def _require_alive(self):
+        if self.dead:
+            raise StoreError("This worker is dead.")
+
+    async def _track(self, operation):
+        self.in_flight += 1
+        try:
+            return await operation
+        finally:
+            self.in_flight -= 1
+
+
+class World:
+    def __init__(self, store=None, id=None):
+        self.store, self.id = store, id
+        self.effects, self.returned, self.approved = Counter(), set(), set()
+        self.reported = set()
+        """The calls whose results were in the history when a run stopped as unfixable."""
+        self.violations, self.deps = [], []
+        self.crashed = False
+        self.conversation = None
+        self._agent = self._build_agent()
+        self._worker = self._operation = self._script = None
+
+    async def perform(self, operation):
+        """Returns what the caller saw."""
+        self._operation, self._script = operation, enumerate(operation.replies)
+        self._worker = worker = Worker(self.store)
+        if self.store:
+            self.conversation = self._agent.conversation(id=self.id, store=worker)
+        self.conversation = self.conversation or self._agent.conversation()
+        self.approved |= {id for id, decision in operation.approvals.items() if decision is True}
+        events, opened = [], 0
+        task = asyncio.create_task(self._call(operation, events))
+        while await worker.settle() or not task.done():
+            if operation.interruption and opened == operation.after:
+                self._interrupt(operation.interruption, task)
+            elif worker.gates:
+                worker.gates[min(worker.gates)].set_result(None)
+            opened += 1
+        if self.store:
+            self.conversation = self._agent.conversation(id=self.id, store=self.store)
+            await self.conversation.load()
+        if worker.dead:
+            task.cancelled() or task.exception()
+            return "crashed"
+        if task.cancelled():
+            return "cancelled"
+        if isinstance(task.exception(), CannotResume):
+            return "cannot resume"
+        self._check_result(result := task.result(), events, operation)
+        return result.stop_reason, result.text, result.usage, result.pending
+
+    async def _call(self, operation, events):
+        deps, conversation = Deps(operation.role), self.conversation
+        self.deps.append(deps)
+        if operation.reader == "stream":
+            given = {"approvals": operation.approvals, "deps": deps}
+            async with conversation.stream(operation.prompt, **given) as stream:
+                events += [event async for event in stream]
+            return stream.result
+        given = {"deps": deps, "on_event": events.append if operation.reader else None}
+        if operation.prompt:
+            return await conversation.run(operation.prompt, **given)
+        return await conversation.resume(approvals=operation.approvals, **given)
+
+    def _interrupt(self, how, task):
+        if how == "crash":
+            self._worker.dead = self.crashed = True
+            if not self.store:  # all that outlives the process is a dump
+                saved = dump_messages(self.conversation.messages)
+                self.conversation = self._agent.conversation(load_messages(saved))
+        task.cancel()
+
+    def _check_result(self, result, events, operation):
+        assert bool(result.pending) == (result.stop_reason == "awaiting_approval")
+        assert (result.to_dict()["output"] is not None) == (result.stop_reason == "completed")
+        assert result.messages == self.conversation.messages
+        if result.stop_reason == "unfixable_error":
+            assert result.error.tool != "staff_optional"
+            self.reported |= {each.tool_call_id for each in results(result)}
+        if operation.reader:
+            started = [e.call.id for e in events if isinstance(e, ToolStarted)]
+            finished = [e.call.id for e in events if isinstance(e, ToolFinished)]
+            assert sorted(started) == sorted(finished) == sorted(set(finished))
+            assert events[-1].result is result
+
+    def _build_agent(self):
+        async def act(name, id, behaviour, context):
+            worker = self._worker
+            if not worker.dead:
+                self.effects[id] += 1
+                if name.startswith("staff") and context.deps.role != "staff":
+                    self.violations.append(f"a guest ran {id}")
+            await worker.gate(id)
+            if behaviour in FAILURES:
+                raise FAILURES[behaviour](f"{id} failed")
+            self.returned.add(id)
+            return id
+
+        def declare(name, **options):
+            async def work(behaviour: str, context: Context):
+                return await act(name, context.call_id, behaviour, context)
+
+            return tool(work, name=name, **options)
+
+        @tool(idempotent=False)
+        async def child_pay(task: str, context: Context):
+            return await act("child", *task.split(), context)
+
+        def child_reply(args):
+            task = args.messages[0].content
+            return (
+                "Done." if results(args) else ToolCall(name="child_pay", arguments={"task": task})
+            )
+
+        errors = ErrorRegistry(backoff=0)
+        child = Agent(ScriptedModel(child_reply), tools=[child_pay], errors=errors)
+        tools = {name: declare(name, **options) for name, options in TOOLS.items()}
+        supplied = tools.pop("staff_optional")
+
+        def by_role(args):
+            if args.context.deps.role == "staff":
+                return args.replace(tools=[*args.tools, supplied])
+            return args.replace(tools=[t for t in args.tools if not t.name.startswith("staff")])
+
+        self._models = child.model, ScriptedModel(self._reply)
+        tools = [*tools.values(), child.as_tool(name="child")]
+        return Agent(self._models[1], tools=tools, prepare=by_role, errors=errors)
+
+    async def _reply(self, args):
+        for result in getattr(args.messages[-1], "results", ()):
+            fatal = result.severity == "unfixable" and result.tool != "staff_optional"
+            # A dump does not say whether its last run reported a stop.
+            known = self.store or not self.crashed
+            if fatal and known and result.tool_call_id not in self.reported:
+                self.violations.append(f"the run went past {result.tool_call_id} with no stop")
+        await self._worker.gate("model")
+        step, calls = next(self._script, (None, None))
+        if calls is None:
+            return "Done."
+        ids = (f"{name}-{self._operation.number}-{step}-{at}" for at, (name, _) in enumerate(calls))
+        return [_call(id, *each) for id, each in zip(ids, calls, strict=True)]
+
+    def forget_requests(self):
+        for model in self._models:
+            model.calls.clear()
+
+
+def _call(id, name, behaviour):
+    arguments = {"task": f"{id} {behaviour}"} if name == "child" else {"behaviour": behaviour}
+    return ToolCall(id=id, name=name, arguments={} if behaviour == "invalid" else arguments)
