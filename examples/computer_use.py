@@ -1,4 +1,4 @@
-"""A computer-use agent. It mends an off-screen move, and stops at once when its browser is killed.
+"""A computer-use agent. It fixes an off-screen move, and stops at once when its browser is killed.
 
     pip install . playwright
     python examples/computer_use.py [--steps 200]

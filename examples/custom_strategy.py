@@ -23,7 +23,7 @@ SOURCES = {1: "Orders ship within two days.", 2: "Returns are free for 30 days."
 
 
 class CitesSources(RetryStrategy[list[int]]):
-    """The result is the numbers cited. It keeps no state, so concurrent runs can share it."""
+    """Returns the cited numbers. It keeps no state, so concurrent runs can share it."""
 
     async def decide(
         self, call_args: CallArgs, attempt_number: int, model_output: str

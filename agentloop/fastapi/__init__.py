@@ -1,4 +1,4 @@
-"""Parts for running agents in your own FastAPI handlers. Needs the `fastapi` extra."""
+"""Building blocks for running agents in your own FastAPI handlers. Needs the `fastapi` extra."""
 
 from agentloop._types.exceptions import missing_extra
 

@@ -1,7 +1,7 @@
 """A run's events in the AG-UI protocol.
 
-AG-UI has no event that takes text back. So the client's list of messages is mirrored here, and a
-discarded attempt is answered with a snapshot of the list without it.
+AG-UI has no event that retracts text. So this keeps a copy of the client's list of messages, and
+after a discarded attempt it sends a snapshot of the list without that attempt.
 """
 
 import uuid
@@ -27,7 +27,7 @@ from agentloop._types.messages import ToolCall, ToolResult
 from agentloop._types.results import RunResult
 from agentloop._types.stops import ORDINARY, StopReason
 from agentloop.fastapi._bodies import AGUIDecision, AGUIRequest
-from agentloop.fastapi._problems import Problem, problem_of, to_json
+from agentloop.fastapi._problems import Problem, problem_for, to_json
 from agentloop.fastapi._response import RunResponse
 from agentloop.fastapi._visibility import Show, Shown, visible_outcome, visible_result
 
@@ -38,7 +38,7 @@ _DECISION = AGUIDecision.model_json_schema()
 
 
 class AGUIResponse(RunResponse):
-    """A `RunResponse` that speaks AG-UI, for the chat front ends built on that protocol.
+    """A `RunResponse` that sends AG-UI events, for the chat front ends built on that protocol.
 
     Args:
         events: `agent.stream(body.prompt, body.history)`, or a stored conversation's
@@ -72,28 +72,30 @@ class AGUIResponse(RunResponse):
         )
         if not isinstance(body, AGUIRequest):
             raise TypeError(f"body is a {type(body).__name__}. Annotate it as an AGUIRequest.")
-        self._thread = _Thread(body, self._shown)
+        self._translator = _Translator(body, self._shown)
 
     def _encode(self, event: Event) -> bytes:
-        return self._frames(self._thread.translate(event))
+        return self._frames(self._translator.translate(event))
 
-    def _encode_problem(self, found: Problem) -> bytes:
-        return self._frames(self._thread.fail(found))
+    def _encode_problem(self, problem: Problem) -> bytes:
+        return self._frames(self._translator.fail(problem))
 
     def _frames(self, events: Iterable[_Json]) -> bytes:
-        events = (*self._thread.begin(), *events)
+        events = (*self._translator.begin(), *events)
         return b"".join(format_sse_event(data_str=to_json(event)) for event in events)
 
 
-class _Thread:
+class _Translator:
+    """Turns one run's events into AG-UI events."""
+
     def __init__(self, body: AGUIRequest, shown: Shown) -> None:
         self._shown = shown
         self._ids = {"threadId": body.thread_id, "runId": body.run_id}
         self._messages = [m.model_dump(by_alias=True, exclude_unset=True) for m in body.messages]
         self._announced = {call.id for m in body.messages for call in m.tool_calls or ()}
         self._versioned = body.protocol_version is not None
-        """A client from before 1.0 declares no version, and refuses an outcome it does not know."""
-        self._begun = self._asked = False
+        """A client from before 1.0 declares no version, and rejects unknown outcomes."""
+        self._started = self._model_called = False
         self._reply: _Json | None = None
         """This step's assistant message."""
         self._open: _Json | None = None
@@ -101,22 +103,22 @@ class _Thread:
         self._pieces: list[str] = []
 
     def begin(self) -> Iterator[_Json]:
-        if not self._begun:
-            self._begun = True
+        if not self._started:
+            self._started = True
             yield {"type": "RUN_STARTED", **self._ids, "protocolVersion": _PROTOCOL_VERSION}
 
     def translate(self, event: Event) -> Iterator[_Json]:
         match event:
             case TextDelta(text) if text:
-                yield from self._write(self._this_reply(), "TEXT_MESSAGE", text)
+                yield from self._write(self._current_reply(), "TEXT_MESSAGE", text)
             case ThinkingDelta(text) if text and "thinking" in self._shown:
-                going_on = self._open if self._open is not self._reply else None
+                reasoning = self._open if self._open is not self._reply else None
                 yield from self._write(
-                    going_on or self._add("reasoning"), "REASONING_MESSAGE", text
+                    reasoning or self._add("reasoning"), "REASONING_MESSAGE", text
                 )
             case StepStarted():
                 yield from self._close()
-                self._reply, self._asked = None, True
+                self._reply, self._model_called = None, True
             case Discarded():
                 yield from self._close()
                 if self._reply:
@@ -126,20 +128,20 @@ class _Thread:
             case ToolStarted(call):
                 yield from self._announce(call)
             case ToolFinished(result=result):
-                yield self._answer(result)
+                yield self._tool_result(result)
             case RunFinished(run):
                 yield from self._finish(run)
 
-    def fail(self, found: Problem) -> Iterator[_Json]:
+    def fail(self, problem: Problem) -> Iterator[_Json]:
         yield from self._close()
-        message = found.get("error", found["detail"])
-        yield {"type": "RUN_ERROR", "message": message, "code": found["code"]}
+        message = problem.get("error", problem["detail"])
+        yield {"type": "RUN_ERROR", "message": message, "code": problem["code"]}
 
     def _add(self, role: str, **fields: str) -> _Json:
         self._messages.append({"id": str(uuid.uuid4()), "role": role, **fields})
         return self._messages[-1]
 
-    def _this_reply(self) -> _Json:
+    def _current_reply(self) -> _Json:
         self._reply = self._reply or self._add("assistant")
         return self._reply
 
@@ -169,7 +171,7 @@ class _Thread:
         if call.id in self._announced:  # it was shown when it was held for approval
             return
         self._announced.add(call.id)
-        reply = self._this_reply()
+        reply = self._current_reply()
         arguments = to_json(call.arguments if "arguments" in self._shown else {})
         function = {"name": call.name, "arguments": arguments}
         calls = reply.setdefault("toolCalls", [])
@@ -183,7 +185,7 @@ class _Thread:
         yield {"type": "TOOL_CALL_ARGS", "toolCallId": call.id, "delta": arguments}
         yield {"type": "TOOL_CALL_END", "toolCallId": call.id}
 
-    def _answer(self, result: ToolResult) -> _Json:
+    def _tool_result(self, result: ToolResult) -> _Json:
         visible = visible_outcome(result, self._shown)
         content = visible.get("result", visible.get("error", visible["outcome"]))
         fields = {"toolCallId": result.tool_call_id, "content": content}
@@ -193,12 +195,12 @@ class _Thread:
     def _finish(self, result: RunResult[Any]) -> Iterator[_Json]:
         if result.stop_reason not in ORDINARY:
             stopped = RunStopped(result.stop_reason, result.error)
-            yield from self.fail(problem_of(stopped, self._shown))
+            yield from self.fail(problem_for(stopped, self._shown))
             return
         # A request that is sent again gets the stored answer, which the client may have missed.
-        stored = result.stop_reason is StopReason.COMPLETED and not self._asked
+        stored = result.stop_reason is StopReason.COMPLETED and not self._model_called
         if stored and result.text not in ("", *(m.get("content") for m in self._messages[-1:])):
-            yield from self._write(self._this_reply(), "TEXT_MESSAGE", result.text)
+            yield from self._write(self._current_reply(), "TEXT_MESSAGE", result.text)
         yield from self._close()
         visible = visible_result(result, self._shown)
         finished = {"type": "RUN_FINISHED", **self._ids, "result": visible}

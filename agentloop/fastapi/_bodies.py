@@ -22,21 +22,21 @@ _MAX_DEPTH = 100
 _Id = Annotated[str, Field(min_length=1, max_length=256)]
 
 
-class _Capped(BaseModel):
+class _LimitedBody(BaseModel):
     max_messages: ClassVar[int] = 1000
     max_chars: ClassVar[int] = 200_000
 
     @model_validator(mode="wrap")
     @classmethod
     def _validate(cls, body: Any, parse: ModelWrapValidatorHandler[Self]) -> Self:
-        """Errors leave without their input.
+        """Validate the body, and remove the input from any error.
 
-        FastAPI echoes that in its 422, however large, and fails on a NaN or a lone surrogate.
+        FastAPI echoes the input in its 422, however large, and fails on a NaN or a lone surrogate.
         """
         problems: list[tuple[str, str, tuple[int | str, ...]]]
         try:
-            cls._cap_lists(body)
-            _cap_depth(body)
+            cls._check_list_lengths(body)
+            _check_depth(body)
             parsed = parse(body)
             parsed._check()
             return parsed
@@ -53,8 +53,8 @@ class _Capped(BaseModel):
         )
 
     @classmethod
-    def _cap_lists(cls, body: Any) -> None:
-        """Before validation, so that a huge list is refused unread."""
+    def _check_list_lengths(cls, body: Any) -> None:
+        """This runs before validation, so that a huge list is rejected without being parsed."""
         for name in ("history", "messages", "resume") if isinstance(body, dict) else ():
             if isinstance(body.get(name), list) and len(body[name]) > cls.max_messages:
                 raise ValueError(
@@ -65,7 +65,7 @@ class _Capped(BaseModel):
     def _check(self) -> None:
         """Raises ValueError if the parsed body cannot be run."""
 
-    def _cap_text(self, texts: Iterable[str]) -> None:
+    def _check_text_length(self, texts: Iterable[str]) -> None:
         if (total := sum(map(len, texts))) > self.max_chars:
             raise ValueError(
                 f"the text totals {total:,} characters, and the limit is {self.max_chars:,}. "
@@ -73,8 +73,8 @@ class _Capped(BaseModel):
             )
 
 
-def _cap_depth(body: object) -> None:
-    """What a client sent may be sent back to it, and encoding JSON recurses."""
+def _check_depth(body: object) -> None:
+    """The body may be sent back to the client, and encoding deep JSON overflows the stack."""
     level: list[Any] = [body]
     for _ in range(_MAX_DEPTH):
         members = (v.values() if type(v) is dict else v for v in level if type(v) in (dict, list))
@@ -96,7 +96,7 @@ class ChatMessage(BaseModel):
     content: str
 
 
-class ChatRequest(_Capped):
+class ChatRequest(_LimitedBody):
     """A prompt, and optionally the text of the conversation so far.
 
     Subclass it to add fields, or to change `max_messages` (1,000) and `max_chars` (200,000).
@@ -111,7 +111,7 @@ class ChatRequest(_Capped):
         return _history((turn.role, turn.content) for turn in self.turns)
 
     def _check(self) -> None:
-        self._cap_text([self.prompt, *(turn.content for turn in self.turns)])
+        self._check_text_length([self.prompt, *(turn.content for turn in self.turns)])
         if not self.prompt.strip():
             raise ValueError("the prompt is empty. Send some text")
 
@@ -180,8 +180,8 @@ class AGUIResume(BaseModel):
         return self
 
 
-class AGUIRequest(_Capped):
-    """AG-UI's `RunAgentInput`. It has the same caps as `ChatRequest`.
+class AGUIRequest(_LimitedBody):
+    """AG-UI's `RunAgentInput`. It has the same limits as `ChatRequest`.
 
     The client's system messages, tool calls and results, tools, context and state do not reach
     the model. To read one of the last three yourself, declare it in a subclass.
@@ -204,7 +204,7 @@ class AGUIRequest(_Capped):
     @property
     def history(self) -> tuple[Message, ...]:
         """The text before the prompt, for a conversation that is not stored."""
-        if self.prompt is None:  # resumed, the client's own last message would pass for an answer
+        if self.prompt is None:  # a resumed run would treat the client's last message as its answer
             return ()
         return _history((message.role, message.text) for message in self._turns[:-1])
 
@@ -219,7 +219,7 @@ class AGUIRequest(_Capped):
 
     def _check(self) -> None:
         reasons = [reason for reason in self.approvals.values() if isinstance(reason, str)]
-        self._cap_text([*reasons, *(message.text for message in self._turns)])
+        self._check_text_length([*reasons, *(message.text for message in self._turns)])
         if self.prompt is None:
             if not self.resume:
                 raise ValueError("end the messages with the user's, or answer an interrupt")

@@ -1,4 +1,4 @@
-"""Ending a run when its client goes away, or when the server does."""
+"""Cancelling a run when its client disconnects or the server shuts down."""
 
 import asyncio
 from collections.abc import Awaitable, Iterator
@@ -6,16 +6,18 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 import anyio
-from fastapi import HTTPException, Request
+from fastapi import HTTPException, Request, Response
+from fastapi.exception_handlers import http_exception_handler
+from starlette.exceptions import HTTPException as StarletteHTTPException
 from starlette.types import Receive
 
 from agentloop._loop.handle import running_tasks
+from agentloop.fastapi._problems import SHUTTING_DOWN, problem_response
 
 T = TypeVar("T")
 
 CLIENT_CLOSED = 499
 """nginx's status for a request whose client left. Only the access log sees it."""
-SHUTTING_DOWN = "The server is shutting down. Try again."
 
 _requests: set[asyncio.Future[None]] = set()
 
@@ -28,12 +30,13 @@ async def cancel_on_disconnect(request: Request, run: Awaitable[T]) -> T:
         run: `agent.run(...)`, or anything else that can be awaited.
 
     Raises:
-        HTTPException: 499 if the client left, or 503 if uvicorn's shutdown cut the run short.
+        HTTPException: 499 if the client left, or 503 if uvicorn's shutdown cancelled the run.
+            The 503 is sent as the `shutting_down` problem, unless the app handles it itself.
     """
     try:
-        with in_flight():
+        with track_request():
             async with anyio.create_task_group() as group:
-                group.start_soon(cancel_when_gone, request.receive, group.cancel_scope)
+                group.start_soon(watch_for_disconnect, request.receive, group.cancel_scope)
                 failure = None
                 try:
                     return await run
@@ -42,9 +45,10 @@ async def cancel_on_disconnect(request: Request, run: Awaitable[T]) -> T:
                 finally:
                     group.cancel_scope.cancel()
     except asyncio.CancelledError as cancellation:
-        if not absorbed_shutdown(cancellation):
+        if not uncancel_if_shutdown(cancellation):
             raise
-        raise HTTPException(503, SHUTTING_DOWN) from None
+        _add_shutdown_handler(request)
+        raise _ShuttingDown(503, SHUTTING_DOWN["detail"]) from None
     if failure is not None:
         raise failure
     raise HTTPException(CLIENT_CLOSED, "The client closed the connection.")
@@ -63,16 +67,16 @@ async def wait_for_runs() -> None:
         await asyncio.wait(busy)
 
 
-async def cancel_when_gone(receive: Receive, scope: anyio.CancelScope) -> None:
-    # Waiting for a write to fail would not do: nothing is written while a tool runs.
+async def watch_for_disconnect(receive: Receive, scope: anyio.CancelScope) -> None:
+    # A failed write would show the disconnect too late: nothing is written while a tool runs.
     while (await receive())["type"] != "http.disconnect":
         pass
     scope.cancel()
 
 
 @contextmanager
-def in_flight() -> Iterator[None]:
-    """Hold up `wait_for_runs`, so that a client is told why its run ended."""
+def track_request() -> Iterator[None]:
+    """Make `wait_for_runs` wait for this request, so that its client is told why the run ended."""
     done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
     _requests.add(done)
     try:
@@ -82,13 +86,29 @@ def in_flight() -> Iterator[None]:
         done.set_result(None)
 
 
-def absorbed_shutdown(cancellation: asyncio.CancelledError) -> bool:
-    """Take back uvicorn's cancellation at the end of its grace period, and no other.
+def uncancel_if_shutdown(cancellation: asyncio.CancelledError) -> bool:
+    """Undo the cancellation if uvicorn sent it at the end of its grace period. True if it did.
 
-    uvicorn only wants the request over, yet logs a traceback for each one that ends by raising.
+    uvicorn only needs the request to end, but logs a traceback for each one that ends by raising.
     """
     task = asyncio.current_task()
     if task is None or "graceful shutdown" not in str(cancellation):
         return False
     task.uncancel()
     return True
+
+
+class _ShuttingDown(HTTPException):
+    """The server's shutdown cancelled the run."""
+
+
+def _add_shutdown_handler(request: Request) -> None:
+    """FastAPI's default handler sends only `detail`. An app's own handler is left in charge."""
+
+    async def handle(request: Request, error: Exception) -> Response:
+        return problem_response(SHUTTING_DOWN)
+
+    # `app.exception_handlers` was copied at start-up, so the live table is the one in the scope.
+    handlers, _ = request.scope.get("starlette.exception_handlers", ({}, {}))
+    if handlers.get(HTTPException, handlers.get(StarletteHTTPException)) is http_exception_handler:
+        handlers[_ShuttingDown] = handle

@@ -1,4 +1,4 @@
-"""`RunResponse`: a run as server-sent events, which lives exactly as long as its request."""
+"""`RunResponse`: a run as server-sent events, which ends when its request does."""
 
 import asyncio
 from collections.abc import Mapping
@@ -16,31 +16,30 @@ from agentloop._loop.handle import EventStream
 from agentloop._types.events import Event
 from agentloop.fastapi._cancellation import (
     CLIENT_CLOSED,
-    SHUTTING_DOWN,
-    absorbed_shutdown,
-    cancel_when_gone,
-    in_flight,
+    track_request,
+    uncancel_if_shutdown,
+    watch_for_disconnect,
 )
 from agentloop.fastapi._problems import (
-    EXPECTED,
+    HANDLED_EXCEPTIONS,
+    SHUTTING_DOWN,
     Problem,
-    problem,
+    log_problem,
     problem_response,
-    reported,
     to_json,
 )
-from agentloop.fastapi._visibility import Show, checked, visible_event
+from agentloop.fastapi._visibility import Show, parse_show, visible_event
 
 _UNBUFFERED = {"cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
 _HEARTBEAT = format_sse_event(comment="ping")
-_LAST_WORD_SECONDS = 1
+_SHUTDOWN_WRITE_SECONDS = 1
 
 
 # Not an EventSourceResponse: FastAPI takes a route with that response_class for a generator.
 class RunResponse(StreamingResponse):
     """Streams a run as server-sent events, and cancels it if the client disconnects.
 
-    Nothing is sent until the run has begun, so a busy conversation is a real 409. A breakdown
+    Nothing is sent until the run has begun, so a busy conversation is a real 409. An exception
     after that ends the stream with an `error` event. For OpenAPI, give the route
     `response_class=RunResponse`.
 
@@ -48,7 +47,7 @@ class RunResponse(StreamingResponse):
         events: `agent.stream(...)` or `conversation.stream(...)`, not yet entered.
         show: What the client sees besides text, tool names and outcomes: any of "thinking",
             "arguments", "results", "errors", "output" and "usage".
-        heartbeat: Seconds of silence after which a comment is sent, to keep proxies waiting.
+        heartbeat: Seconds of silence after which a comment is sent, to prevent proxy timeouts.
         status_code: The status of a run that begins.
         headers: More response headers.
         background: Runs once the stream has ended.
@@ -73,7 +72,7 @@ class RunResponse(StreamingResponse):
             )
         if not (isinstance(heartbeat, int | float) and heartbeat > 0):
             raise ValueError(f"heartbeat is {heartbeat!r}. Pass a number of seconds above 0.")
-        self._events, self._shown, self._heartbeat = events, checked(show), heartbeat
+        self._events, self._shown, self._heartbeat = events, parse_show(show), heartbeat
         self.status_code, self.background = status_code, background
         self.init_headers(headers)
         for name, value in _UNBUFFERED.items():
@@ -83,78 +82,78 @@ class RunResponse(StreamingResponse):
         visible = visible_event(event, self._shown)
         return format_sse_event(event=event.type, data_str=to_json(visible)) if visible else b""
 
-    def _encode_problem(self, found: Problem) -> bytes:
-        return format_sse_event(event="error", data_str=to_json({"type": "error", **found}))
+    def _encode_problem(self, problem: Problem) -> bytes:
+        return format_sse_event(event="error", data_str=to_json({"type": "error", **problem}))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         start = {"status": self.status_code, "headers": self.raw_headers}
-        wire = _Wire(send, {"type": "http.response.start", **start})
+        writer = _ResponseWriter(send, {"type": "http.response.start", **start})
 
-        async def fail(found: Problem) -> None:
-            with suppress(_Gone, OSError):
-                if wire.started:
-                    await wire.write(self._encode_problem(found), last=True)
+        async def fail(problem: Problem) -> None:
+            with suppress(_ClientDisconnected, OSError):
+                if writer.started:
+                    await writer.write(self._encode_problem(problem), last=True)
                 else:
-                    await problem_response(found)(scope, receive, send)
+                    await problem_response(problem)(scope, receive, send)
 
-        with in_flight():
+        with track_request():
             try:
-                error = await self._relay(wire, receive)
+                error = await self._send_events(writer, receive)
             except asyncio.CancelledError as cancellation:
-                if not absorbed_shutdown(cancellation):
+                if not uncancel_if_shutdown(cancellation):
                     raise
-                with anyio.move_on_after(_LAST_WORD_SECONDS):  # the client may have stalled
-                    await fail(problem(503, "shutting_down", SHUTTING_DOWN))
+                with anyio.move_on_after(_SHUTDOWN_WRITE_SECONDS):  # the client may have stalled
+                    await fail(SHUTTING_DOWN)
                 return
 
             if error is None:
-                with suppress(_Gone, OSError):
-                    if wire.started:
-                        await wire.write(b"", last=True)
+                with suppress(_ClientDisconnected, OSError):
+                    if writer.started:
+                        await writer.write(b"", last=True)
                     else:  # middleware expects a response, even with nobody to read it
                         await Response(status_code=CLIENT_CLOSED)(scope, receive, send)
-            elif not wire.started and _is_for_the_app(error, scope):
+            elif not writer.started and _should_raise(error, scope):
                 raise error
             else:
-                await fail(reported(error, self._shown))
-                if not isinstance(error, EXPECTED):
+                await fail(log_problem(error, self._shown))
+                if not isinstance(error, HANDLED_EXCEPTIONS):
                     raise error  # a bug: the server logs it, and dependencies roll back
         if self.background:
             await self.background()
 
-    async def _relay(self, wire: "_Wire", receive: Receive) -> Exception | None:
-        """Send events until the run ends or the client leaves. Returns the breakdown, if any."""
-        breakdown = None
+    async def _send_events(self, writer: "_ResponseWriter", receive: Receive) -> Exception | None:
+        """Send events until the run ends or the client leaves. Returns the run's exception."""
+        failure = None
         async with anyio.create_task_group() as group:
-            group.start_soon(cancel_when_gone, receive, group.cancel_scope)
-            group.start_soon(wire.keep_alive, self._heartbeat, group.cancel_scope)
+            group.start_soon(watch_for_disconnect, receive, group.cancel_scope)
+            group.start_soon(writer.keep_alive, self._heartbeat, group.cancel_scope)
             try:
                 async with self._events as events:
                     async for event in events:
                         if chunk := self._encode(event):
-                            await wire.write(chunk)
-            except _Gone:
+                            await writer.write(chunk)
+            except _ClientDisconnected:
                 pass
             except Exception as error:
-                breakdown = error
+                failure = error
             group.cancel_scope.cancel()
-        return breakdown
+        return failure
 
 
-def _is_for_the_app(error: Exception, scope: Scope) -> bool:
-    """Whether to raise it. One of ours that the app has no handler for would become a 500."""
+def _should_raise(error: Exception, scope: Scope) -> bool:
+    """False for an agentloop exception that the app has no handler for: it would become a 500."""
     handlers = getattr(scope.get("app"), "exception_handlers", {})
-    return not isinstance(error, EXPECTED) or any(
+    return not isinstance(error, HANDLED_EXCEPTIONS) or any(
         kind in handlers for kind in type(error).__mro__ if kind is not Exception
     )
 
 
-class _Gone(Exception):
-    """The client has left. Kept apart from OSError, which a run can raise too."""
+class _ClientDisconnected(Exception):
+    """The client has left. This is not an OSError, because a run can raise those too."""
 
 
-class _Wire:
-    """The sending side of one response. Its headers go out with its first bytes."""
+class _ResponseWriter:
+    """Writes one response. The headers are sent with the first bytes of the body."""
 
     def __init__(self, send: Send, start: Message) -> None:
         self.started = False
@@ -173,11 +172,11 @@ class _Wire:
                 body = {"type": "http.response.body", "body": chunk, "more_body": not last}
                 await self._send(body)
             except OSError as error:
-                raise _Gone from error
+                raise _ClientDisconnected from error
             self._written_at = self._now()
 
     async def keep_alive(self, interval: float, scope: anyio.CancelScope) -> None:
-        with suppress(_Gone):
+        with suppress(_ClientDisconnected):
             while True:
                 await anyio.sleep(max(0, self._written_at + interval - self._now()))
                 if self._now() - self._written_at >= interval:

@@ -33,13 +33,13 @@ Shown: TypeAlias = frozenset[str]
 _NOT_FAILURES = {"Denied": "denied", "Skipped": "skipped", "Interrupted": "interrupted"}
 
 
-def checked(show: Show) -> Shown:
+def parse_show(show: Show) -> Shown:
     names = ", ".join(map(repr, get_args(Detail)))
     if not isinstance(show, str | list | tuple | set | frozenset):
         raise TypeError(f"show is {show!r}. Pass a set of any of: {names}.")
     shown = frozenset([show] if isinstance(show, str) else show)
     if unknown := shown.difference(get_args(Detail)):
-        raise ValueError(f"show holds {min(map(repr, unknown))}. Choose from: {names}.")
+        raise ValueError(f"show contains {min(map(repr, unknown))}. Choose from: {names}.")
     return shown
 
 
@@ -86,9 +86,9 @@ def visible_result(result: RunResult[Any], shown: Shown) -> dict[str, Any]:
         "text": result.text,
         "pending": [visible_call(call, shown) for call in result.pending],
     }
-    if asked := shown & {"output", "usage"}:
-        whole = result.to_dict()
-        visible |= {name: whole[name] for name in sorted(asked)}
+    if requested := shown & {"output", "usage"}:
+        fields = result.to_dict()
+        visible |= {name: fields[name] for name in sorted(requested)}
     if result.error and "errors" in shown:
         visible["error"] = result.error.message
     return visible
@@ -108,7 +108,7 @@ def transcript(
             tell a call that has been approved and is running from one that still waits.
         show: What else to include, as for `RunResponse`.
     """
-    shown = checked(show)
+    shown = parse_show(show)
     if isinstance(history, Conversation):
         messages, waiting = history.messages, {call.id for call in history.pending}
     else:

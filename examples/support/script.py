@@ -1,4 +1,4 @@
-"""What stands in for a model when there is no key. Delete it from your copy."""
+"""A scripted model, used when there is no API key. Delete it from your copy."""
 
 import json
 import re

@@ -38,7 +38,7 @@ def turn(app, http, store):
     return run
 
 
-async def test_a_discarded_attempt_leaves_the_clients_messages(turn):
+async def test_a_discarded_attempt_is_removed_from_the_clients_messages(turn):
     model = ScriptedModel([["Looking.", call("work")], "not a number", "7"])
     events, messages = await turn(Agent(model, tools=[playing("secret")], output_type=int))
     assert any(event.get("delta") == "number" for event in events)

@@ -140,7 +140,7 @@ async def test_odd_text_anywhere_in_a_body_is_never_a_500(http, model, odd):
         assert response.status_code == 422 or "Hi." in response.text, body
 
 
-def test_a_subclass_adds_fields_and_changes_the_caps():
+def test_a_subclass_adds_fields_and_changes_the_limits():
     class Short(ChatRequest):
         max_chars = 5
         locale: str = "en"

@@ -44,7 +44,9 @@ def route(request, app, caplog):
     assert [r for r in caplog.get_records("call") if r.levelno >= logging.WARNING] == []
 
 
-async def test_leaving_cancels_the_model_and_the_conversation_goes_on(http, route, path, store):
+async def test_disconnecting_cancels_the_model_and_the_conversation_goes_on(
+    http, route, path, store
+):
     gate = Gate()
     model = ScriptedModel([lambda _: gate.wait(), "Welcome back."])
     route(Agent(model).conversation(id="a", store=store))
@@ -57,7 +59,7 @@ async def test_leaving_cancels_the_model_and_the_conversation_goes_on(http, rout
     assert "Welcome back." in (await http.post(path, json=HELLO)).text
 
 
-async def test_leaving_cancels_a_silent_tool(http, route, path):
+async def test_disconnecting_cancels_a_silent_tool(http, route, path):
     gate = Gate()
     model = ScriptedModel([ToolCall(name="wait")])
     route(conversation := Agent(model, tools=[gate.wait]).conversation())
@@ -70,7 +72,7 @@ async def test_leaving_cancels_a_silent_tool(http, route, path):
     assert transcript(conversation)[-1]["tool_calls"][0]["outcome"] == "interrupted"
 
 
-async def test_leaving_lets_a_payment_finish_and_be_recorded(http, route, path):
+async def test_disconnecting_lets_a_payment_finish_and_be_recorded(http, route, path):
     payment, search = Gate(), Gate()
     tools = [tool(payment.wait, name="pay", idempotent=False), tool(search.wait, name="search")]
     model = ScriptedModel([[ToolCall(name="pay"), ToolCall(name="search")]])
@@ -88,7 +90,7 @@ async def test_leaving_lets_a_payment_finish_and_be_recorded(http, route, path):
     assert len(model.calls) == 1
 
 
-async def test_leaving_at_once_is_quiet(http, route, path):
+async def test_disconnecting_at_once_logs_nothing(http, route, path):
     route(Agent(ScriptedModel(lambda _: Gate().wait())).conversation())
     idle = len(asyncio.all_tasks())
     for turns in range(25):

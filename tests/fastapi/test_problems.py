@@ -88,7 +88,7 @@ def problem_in(response):
     ],
     ids=lambda value: "" if isinstance(value, Agent) else None,
 )
-async def test_a_failed_run_gets_a_fitting_status(app, http, agent, status, code, retry_after):
+async def test_a_failed_run_gets_the_right_status(app, http, agent, status, code, retry_after):
     route(app, agent)
     response = await http.post("/ask")
     assert problem_in(response) == (status, code)

@@ -58,7 +58,7 @@ async def test_a_run_arrives_as_named_events_with_proxy_safe_headers(app, http):
     assert response.headers["x-mine"] == "1"
 
 
-async def test_heartbeats_fill_a_silence_even_behind_gzip(app, http):
+async def test_heartbeats_are_sent_during_silence_even_behind_gzip(app, http):
     gate = Gate()
     app.add_middleware(GZipMiddleware, minimum_size=1)
     route(app, Agent(ScriptedModel(lambda _: gate.wait())), heartbeat=0.01)
@@ -92,7 +92,7 @@ async def test_no_text_can_forge_an_event_or_break_the_json(app, http):
     assert "error" not in [event["type"] for event in events]
 
 
-async def test_a_breakdown_after_the_first_byte_ends_in_an_error_event(app, http, caplog):
+async def test_an_exception_after_the_first_byte_ends_in_an_error_event(app, http, caplog):
     failure = ModelError("org-42 is over its limit", kind="rate_limit", retry_after=66.2)
     route(app, Agent(ScriptedModel([failure])))
 
@@ -253,6 +253,6 @@ async def test_a_transcript_follows_a_call_from_waiting_to_running_to_done(store
         ({"events": "Hello"}, TypeError, "takes agent.stream"),
     ],
 )
-def test_a_wrong_argument_names_its_mend(options, error, mend):
+def test_a_wrong_argument_error_says_how_to_fix_it(options, error, mend):
     with pytest.raises(error, match=mend):
         RunResponse(**{"events": Agent(ScriptedModel([])).stream("Hello")} | options)
