@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable
 
 from pydantic import BaseModel, field_validator
 
-from agentloop._cli.desktop import ControllerOffline, Desktop
-from agentloop._cli.endings import BadInput, Status
+from agentloop._cli.demo_desktop import ControllerOffline, Desktop
+from agentloop._cli.exit_status import BadInput, ExitStatus
 from agentloop._cli.terminal import Style, Terminal
-from agentloop._cli.timeline import Timeline, tokens
+from agentloop._cli.timeline import Timeline, format_tokens
 from agentloop._loop.agent import Agent
 from agentloop._loop.limits import Limits
 from agentloop._providers.client import Client
@@ -24,7 +24,7 @@ from agentloop.testing import ScriptedModel
 _CLICK = "Click Save. On the 2560x1600 mock-up it is at x=2400, y=1500."
 _REPORT = "The mouse controller went offline before Save was clicked. Report it."
 _SCRIPTED = (
-    "The model is scripted: its replies are written out, and its tokens are estimates.",
+    "The model is scripted: its replies are fixed, and its tokens are estimates.",
     "The loop, the tools, the socket and the errors are real.",
     "To use a real model, add --model provider:name.",
 )
@@ -42,7 +42,7 @@ class Report(BaseModel):
         return title
 
 
-def _script() -> tuple[Model, Model]:
+def _scripted_models() -> tuple[Model, Model]:
     small = ScriptedModel(
         [
             ToolCall(name="move_mouse", arguments={"x": 2400, "y": 1500}),
@@ -62,7 +62,7 @@ def _script() -> tuple[Model, Model]:
 
 
 async def demo(terminal: Terminal, model: str | None) -> int:
-    small, large = _script() if model is None else (model, None)
+    small, large = _scripted_models() if model is None else (model, None)
     try:
         agent = Agent(small, limits=Limits(steps=8))
     except ValueError as error:
@@ -71,13 +71,15 @@ async def demo(terminal: Terminal, model: str | None) -> int:
     for sentence in _SCRIPTED if model is None else [f"The model is {model}. Nothing is scripted."]:
         terminal.line(sentence)
     async with agent:
-        await _a_tool_fails(_scene(terminal, "1. A tool failed. Can anyone fix it?"), agent)
+        await _show_tool_failure(
+            _start_section(terminal, "1. A tool failed. Can anyone fix it?"), agent
+        )
         title = "2. The model answered. Is it good enough?"
-        await _an_answer_is_rejected(_scene(terminal, title), agent, large)
-    return Status.OK
+        await _show_rejected_answer(_start_section(terminal, title), agent, large)
+    return ExitStatus.OK
 
 
-async def _a_tool_fails(timeline: Timeline, agent: Agent) -> None:
+async def _show_tool_failure(timeline: Timeline, agent: Agent) -> None:
     errors = ErrorRegistry()
     errors.register(ControllerOffline, Severity.UNFIXABLE)
     async with Desktop() as desktop:
@@ -86,7 +88,7 @@ async def _a_tool_fails(timeline: Timeline, agent: Agent) -> None:
             tools=[desktop.move_mouse, desktop.click],
             parallel_tools=False,
             errors=errors,
-            client=_metered(agent.client, timeline),
+            client=_with_usage_notes(agent.client, timeline),
         )
 
         def narrate(event: Event) -> None:
@@ -101,7 +103,7 @@ async def _a_tool_fails(timeline: Timeline, agent: Agent) -> None:
     timeline.stop(result.stop_reason, result.usage)
 
 
-async def _an_answer_is_rejected(timeline: Timeline, agent: Agent, large: Model | None) -> None:
+async def _show_rejected_answer(timeline: Timeline, agent: Agent, large: Model | None) -> None:
     remedies: list[tuple[Remedy, str, str]] = [
         (RaiseTemperature(0.7), "RaiseTemperature(0.7)", "ask again, less predictably"),
         (SelfCorrect(), "SelfCorrect()", "show the model its answer and the error"),
@@ -123,7 +125,7 @@ async def _an_answer_is_rejected(timeline: Timeline, agent: Agent, large: Model 
 
     rungs = [(announce(f"{code}: {effect}"), remedy) for remedy, code, effect in remedies]
     agent = agent.replace(
-        retry_strategy=Ladder(Report, *rungs), client=_metered(agent.client, timeline)
+        retry_strategy=Ladder(Report, *rungs), client=_with_usage_notes(agent.client, timeline)
     )
     timeline.note("setup", "a Report has a title of 4 words at most, and saved: bool")
     timeline.note("", f"Ladder(Report, {', '.join(code for _, code, _ in remedies)})")
@@ -139,7 +141,7 @@ async def _an_answer_is_rejected(timeline: Timeline, agent: Agent, large: Model 
         timeline.stop(result.stop_reason, result.usage)
 
 
-def _scene(terminal: Terminal, title: str) -> Timeline:
+def _start_section(terminal: Terminal, title: str) -> Timeline:
     terminal.line()
     terminal.line()
     terminal.line(title, Style.BOLD)
@@ -147,12 +149,12 @@ def _scene(terminal: Terminal, title: str) -> Timeline:
     return Timeline(terminal)
 
 
-def _metered(client: Client, timeline: Timeline) -> Client:
+def _with_usage_notes(client: Client, timeline: Timeline) -> Client:
     """A client that reports the model and the tokens of each call."""
 
     async def meter(call_args: CallArgs, send: Callable[[CallArgs], Awaitable[Reply]]) -> Reply:
         reply = await send(call_args)
-        timeline.note("usage", f"{reply.model}, {tokens(reply.usage)}")
+        timeline.note("usage", f"{reply.model}, {format_tokens(reply.usage)}")
         return reply
 
     return client.replace(around_request=meter)

@@ -1,4 +1,4 @@
-"""What the command's arguments name: an agent, a prompt and a store."""
+"""Loading what the arguments name: an agent, a prompt and a store."""
 
 import codecs
 import importlib
@@ -7,9 +7,9 @@ import io
 import sys
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, BinaryIO
 
-from agentloop._cli.endings import BadInput
+from agentloop._cli.exit_status import BadInput
 from agentloop._loop.agent import Agent
 from agentloop.stores import PostgresStore, SQLiteStore
 from agentloop.stores._store import DatabaseStore
@@ -17,55 +17,54 @@ from agentloop.stores._store import DatabaseStore
 MAX_PROMPT_BYTES = 16 * 2**20
 
 
-def agent_at(target: str, model: str | None) -> Agent[Any]:
-    where, _, name = target.rpartition(":")
-    if not (where and name):
-        raise BadInput(f"{target!r} names no agent. Write it as module:name or file.py:name.")
-    module = _imported(where)
+def load_agent(target: str, model: str | None) -> Agent[Any]:
+    source, _, name = target.rpartition(":")
+    if not (source and name):
+        raise BadInput(f"{target!r} is not an agent's path. Write module:name or file.py:name.")
+    module = _import_module(source)
     agent = getattr(module, name, None)
     if not isinstance(agent, Agent):
         agents = ", ".join(key for key, value in vars(module).items() if isinstance(value, Agent))
-        mend = f"Its agents are: {agents}." if agents else "Make one at the module's top level."
-        raise BadInput(f"{where} has no Agent called {name!r}. {mend}")
+        advice = f"Its agents are: {agents}." if agents else "Make one at the module's top level."
+        raise BadInput(f"{source} has no Agent called {name!r}. {advice}")
     try:
         return agent if model is None else agent.replace(model=model)
     except ValueError as error:
         raise BadInput(str(error)) from None
 
 
-def _imported(where: str) -> ModuleType:
-    """An exception from the module's own code is left to show its traceback."""
+def _import_module(source: str) -> ModuleType:
+    """An exception in the module's own code propagates, so that its traceback is shown."""
     sys.path.insert(0, str(Path.cwd()))
-    if where.endswith(".py"):
-        path = Path(where)
+    if source.endswith(".py"):
+        path = Path(source)
         spec = importlib.util.spec_from_file_location(f"_agent_{path.stem}", path)
         if not (path.is_file() and spec and spec.loader):
-            raise BadInput(f"There is no file {where!r}. Check the path.")
+            raise BadInput(f"There is no file {source!r}. Check the path.")
         sys.path.insert(0, str(path.resolve().parent))
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
         return module
-    missing = BadInput(f"There is no module {where!r}. Run from its folder, or give its file.py.")
-    if where.startswith("."):
+    missing = BadInput(f"There is no module {source!r}. Run from its folder, or give its file.py.")
+    if source.startswith("."):
         raise missing
     try:
-        return importlib.import_module(where)
+        return importlib.import_module(source)
     except ModuleNotFoundError as error:
-        if f"{where}.".startswith(f"{error.name}."):
+        if f"{source}.".startswith(f"{error.name}."):
             raise missing from None
         raise
 
 
-def prompt_from(argument: str | None) -> str:
+def read_prompt(argument: str | None) -> str:
     if argument is None and sys.stdin.isatty():
         raise BadInput("There is no prompt. Give one as an argument, or pipe it in.")
     if argument is None or argument == "-":
-        data = sys.stdin.buffer.read(MAX_PROMPT_BYTES + 1)
-        if len(data) > MAX_PROMPT_BYTES:
-            raise BadInput(f"The prompt is over {MAX_PROMPT_BYTES >> 20} MiB. Send less.")
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if (data := read_at_most(sys.stdin.buffer, MAX_PROMPT_BYTES)) is None:
+            raise BadInput(f"The prompt is over {MAX_PROMPT_BYTES >> 20} MiB. Shorten it.")
+        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         try:
-            text = io.TextIOWrapper(io.BytesIO(data), "utf-16" if wide else "utf-8-sig")
+            text = io.TextIOWrapper(io.BytesIO(data), "utf-16" if utf16 else "utf-8-sig")
             argument = text.read().rstrip()
         except UnicodeDecodeError as error:
             raise BadInput(
@@ -76,15 +75,29 @@ def prompt_from(argument: str | None) -> str:
     return argument
 
 
-def is_postgres(place: str) -> bool:
-    return place.startswith(("postgres://", "postgresql:", "postgresql+"))
+def read_at_most(file: BinaryIO, limit: int, start: bytes = b"") -> bytes | None:
+    """`start` and the rest of the file, or None if that is over `limit` bytes.
+
+    It reads in chunks, because `file.read(limit)` allocates the whole limit first.
+    """
+    data = io.BytesIO()
+    data.write(start)
+    while chunk := file.read(2**16):
+        data.write(chunk)
+        if data.tell() > limit:
+            return None
+    return data.getvalue()
 
 
-def store_at(place: str, tenant: str | None) -> DatabaseStore:
-    if not is_postgres(place) and ("://" in place or "password=" in place):
-        raise BadInput("A store is an SQLite file's path, or a postgresql:// URL.")
+def is_postgres(location: str) -> bool:
+    return location.startswith(("postgres://", "postgresql:", "postgresql+"))
+
+
+def open_store(location: str, tenant: str | None) -> DatabaseStore:
+    if not is_postgres(location) and ("://" in location or "password=" in location):
+        raise BadInput("A store must be an SQLite file's path, or a postgresql:// URL.")
     try:
-        store = PostgresStore(place) if is_postgres(place) else SQLiteStore(place)
+        store = PostgresStore(location) if is_postgres(location) else SQLiteStore(location)
         return store if tenant is None else store.for_tenant(tenant)
     except (ValueError, ImportError) as error:
         raise BadInput(str(error)) from None

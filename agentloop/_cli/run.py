@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
-from agentloop._cli.endings import STOPS, BadInput
-from agentloop._cli.inputs import agent_at, prompt_from, store_at
+from agentloop._cli.exit_status import STOPS, BadInput
+from agentloop._cli.inputs import load_agent, open_store, read_prompt
 from agentloop._cli.terminal import Terminal
 from agentloop._cli.timeline import Timeline
 from agentloop._loop.agent import Agent
@@ -22,65 +22,65 @@ from agentloop._types.messages import ToolCall, UserMessage
 from agentloop._types.serialise import dump_messages
 
 
-def run(given: Namespace, runner: asyncio.Runner) -> int:
+def run(args: Namespace, runner: asyncio.Runner) -> int:
     with open(os.dup(1), "w", encoding=sys.stdout.encoding) as out:
-        os.dup2(2, 1)  # what a tool or its subprocess prints is no event, so it goes to stderr
-        return _run(given, runner, out)
+        os.dup2(2, 1)  # stdout is for events, so what tools and subprocesses print goes to stderr
+        return _run(args, runner, out)
 
 
-def _run(given: Namespace, runner: asyncio.Runner, out: TextIO) -> int:
-    if bool(given.store) != bool(given.id) or ((given.resume or given.tenant) and not given.store):
+def _run(args: Namespace, runner: asyncio.Runner, out: TextIO) -> int:
+    if bool(args.store) != bool(args.id) or ((args.resume or args.tenant) and not args.store):
         raise BadInput("A stored conversation needs both --store and --id.")
-    if given.resume and given.prompt:
+    if args.resume and args.prompt:
         raise BadInput("--resume takes no prompt. Leave one of them out.")
-    timeline = Timeline(Terminal(out), full=given.full)
+    timeline = Timeline(Terminal(out), full=args.full)
 
     def write(line: str) -> None:
         print(line, file=out, flush=True)
 
     def report(event: Event) -> None:
-        write(event.to_json()) if given.json else timeline.event(event)
+        write(event.to_json()) if args.json else timeline.event(event)
 
     with contextlib.ExitStack() as stack:
         stack.callback(timeline.terminal.end_row)
-        agent = agent_at(given.agent, given.model)
-        prompt = None if given.resume else prompt_from(given.prompt)
-        conversation = _opened(agent, given, runner, stack)
-        if prompt and not given.json:
+        agent = load_agent(args.agent, args.model)
+        prompt = None if args.resume else read_prompt(args.prompt)
+        conversation = _open_conversation(agent, args, runner, stack)
+        if prompt and not args.json:
             timeline.message(UserMessage(prompt))
         start = conversation.run(prompt, on_event=report) if prompt else None
         try:
             result = runner.run(start or conversation.resume(on_event=report))
-            while result.pending and (approvals := _ask(result.pending, timeline)):
+            while result.pending and (approvals := _ask_for_approvals(result.pending, timeline)):
                 result = runner.run(conversation.resume(approvals=approvals, on_event=report))
         except Exception as error:
-            if given.json:
+            if args.json:
                 fields = {"error_type": type(error).__name__, "message": describe(error)}
                 write(json.dumps({"type": "error", **fields}))
             raise
-        if not given.json:
+        if not args.json:
             for call in result.pending:
                 timeline.pending(call)
             timeline.stop(result.stop_reason, conversation.usage, result.error)
     return STOPS[result.stop_reason][0]
 
 
-def _opened(
-    agent: Agent[Any], given: Namespace, runner: asyncio.Runner, stack: contextlib.ExitStack
+def _open_conversation(
+    agent: Agent[Any], args: Namespace, runner: asyncio.Runner, stack: contextlib.ExitStack
 ) -> Conversation[Any]:
-    """It is saved and closed with the stack, however the run ends."""
-    store = store_at(given.store, given.tenant) if given.store else None
-    conversation = agent.conversation(id=given.id, store=store)
+    """The stack saves the conversation and closes its resources, however the run ends."""
+    store = open_store(args.store, args.tenant) if args.store else None
+    conversation = agent.conversation(id=args.id, store=store)
     stack.callback(lambda: runner.run(agent.aclose()))
     if store:
         stack.callback(lambda: runner.run(store.aclose()))
-    if given.save:
-        path = Path(given.save)
+    if args.save:
+        path = Path(args.save)
         try:
-            path.open("a").close()  # found out before anything is paid for
+            path.open("a").close()  # fail before any model call is paid for
         except OSError as error:
             raise BadInput(
-                f"Cannot write {given.save!r}: {error.strerror}. Choose another."
+                f"Cannot write {args.save!r}: {error.strerror}. Choose another."
             ) from None
         stack.callback(
             lambda: conversation.messages and path.write_text(dump_messages(conversation.messages))
@@ -88,8 +88,8 @@ def _opened(
     return conversation
 
 
-def _ask(calls: Sequence[ToolCall], timeline: Timeline) -> dict[str, bool | str]:
-    """Only a terminal can approve: piped text never does. With none, nothing is decided."""
+def _ask_for_approvals(calls: Sequence[ToolCall], timeline: Timeline) -> dict[str, bool | str]:
+    """Ask at the terminal, because piped text must never approve. With no terminal, returns {}."""
     approvals: dict[str, bool | str] = {}
     timeline.terminal.end_row()
     with contextlib.ExitStack() as stack:
@@ -99,10 +99,10 @@ def _ask(calls: Sequence[ToolCall], timeline: Timeline) -> dict[str, bool | str]
             keys = sys.stdin if sys.stdin.isatty() else stack.enter_context(open("/dev/tty"))
         except OSError:
             return approvals
-        asking = Timeline(Terminal(sys.stderr))
+        prompts = Timeline(Terminal(sys.stderr))
         for call in calls:
-            asking.pending(call)
-            asking.terminal.question("Run it? [y/N, or type a reason to deny] ")
+            prompts.pending(call)
+            prompts.terminal.question("Run it? [y/N, or type a reason to deny] ")
             if not (answer := keys.readline()):
                 break
             word = answer.strip()

@@ -2,7 +2,7 @@
 
 import json
 
-from agentloop._cli.endings import STOPS
+from agentloop._cli.exit_status import STOPS
 from agentloop._cli.terminal import Style, Terminal
 from agentloop._types.content import text_of
 from agentloop._types.events import (
@@ -25,7 +25,7 @@ from agentloop._types.severity import Severity
 from agentloop._types.stops import Failure, StopReason
 from agentloop._types.usage import Usage
 
-_MOST_LINES, _MOST_CHARS = 12, 1000
+_MAX_LINES, _MAX_CHARS = 12, 1000
 
 
 class Timeline:
@@ -56,12 +56,14 @@ class Timeline:
         if isinstance(message, UserMessage):
             if self._steps and not message.internal:
                 self.terminal.line()
-            label, tone = ("agentloop", Style.DIM) if message.internal else ("user", Style.BOLD)
-            self.terminal.row(label, text_of(message.content), tone)
+            label, label_style = (
+                ("agentloop", Style.DIM) if message.internal else ("user", Style.BOLD)
+            )
+            self.terminal.row(label, text_of(message.content), label_style)
         elif isinstance(message, AssistantMessage):
             self.step()
             if message.thinking.strip():
-                self.note("thinking", self._short(message.thinking))
+                self.note("thinking", self._shorten(message.thinking))
             if message.text.strip() or not message.tool_calls:
                 self.terminal.row("model", message.text, Style.CYAN)
             if message.internal:
@@ -85,54 +87,54 @@ class Timeline:
 
     def pending(self, call: ToolCall) -> None:
         """Never shortened, and in ASCII: a person must see exactly what they approve."""
-        self.terminal.row("pending", _signature(call, exact=True), Style.YELLOW)
+        self.terminal.row("pending", _format_call(call, exact=True), Style.YELLOW)
 
     def stop(self, reason: StopReason, usage: Usage | None, error: Failure | None = None) -> None:
-        tone = Style.GREEN if reason is StopReason.COMPLETED else Style.RED
-        self.ending(f"{reason}: {STOPS[reason][1]}", usage, tone, str(error or ""))
+        label_style = Style.GREEN if reason is StopReason.COMPLETED else Style.RED
+        self.ending(f"{reason}: {STOPS[reason][1]}", usage, label_style, str(error or ""))
 
     def ending(
-        self, text: str, usage: Usage | None, tone: Style = Style.RED, detail: str = ""
+        self, text: str, usage: Usage | None, label_style: Style = Style.RED, detail: str = ""
     ) -> None:
         self.terminal.line()
-        self.terminal.row("ended", text, tone, tone)
+        self.terminal.row("ended", text, label_style, label_style)
         if detail:
-            self.terminal.row("", detail, tone)
+            self.terminal.row("", detail, label_style)
         if usage and usage.model_calls:
             calls = f"{usage.model_calls:,} model call{'s' * (usage.model_calls != 1)}"
-            self.note("total", f"{calls}, {tokens(usage)}")
+            self.note("total", f"{calls}, {format_tokens(usage)}")
 
     def _call(self, call: ToolCall) -> None:
-        self.terminal.row("call", self._short(_signature(call)), Style.CYAN)
+        self.terminal.row("call", self._shorten(_format_call(call)), Style.CYAN)
 
     def _result(self, result: ToolResult, error: Failure | None = None) -> None:
-        text = self._short(f"{result.tool}: {text_of(result.content)}")
+        text = self._shorten(f"{result.tool}: {text_of(result.content)}")
         if not result.is_error:
             self.terminal.row("ok", text, Style.GREEN)
             return
-        tone = Style.RED if result.severity is Severity.UNFIXABLE else Style.YELLOW
-        self.terminal.row(result.severity or "error", text, tone, tone)
+        label_style = Style.RED if result.severity is Severity.UNFIXABLE else Style.YELLOW
+        self.terminal.row(result.severity or "error", text, label_style, label_style)
         if error:
             self.note("rule", error.rule)
 
-    def _short(self, text: str) -> str:
-        kept = "\n".join(text[:_MOST_CHARS].split("\n")[:_MOST_LINES])
+    def _shorten(self, text: str) -> str:
+        kept = "\n".join(text[:_MAX_CHARS].split("\n")[:_MAX_LINES])
         if self._full or len(text) - len(kept) < 40:
             return text
         return f"{kept} [and {len(text) - len(kept):,} more characters]"
 
 
-def tokens(usage: Usage) -> str:
+def format_tokens(usage: Usage) -> str:
     cost = f", ${usage.cost:.4f}" if usage.cost else ""
     return f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out{cost}"
 
 
-def _signature(call: ToolCall, *, exact: bool = False) -> str:
-    def written(value: object) -> str:
+def _format_call(call: ToolCall, *, exact: bool = False) -> str:
+    def to_json(value: object) -> str:
         return json.dumps(value, ensure_ascii=exact, default=repr)
 
     arguments = ", ".join(
-        f"{name if name.isidentifier() and name.isascii() else written(name)}={written(value)}"
+        f"{name if name.isidentifier() and name.isascii() else to_json(name)}={to_json(value)}"
         for name, value in call.arguments.items()
     )
     return f"{call.name}({call.malformed or arguments})"

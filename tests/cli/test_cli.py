@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from agentloop import load_messages
+from agentloop import UserMessage, dump_messages, load_messages
 from tests.providers.server import Server
 from tests.providers.wire import text_reply
 
@@ -51,7 +51,7 @@ def at_a_terminal(*arguments, answer=None):
     return process.returncode, screen.decode()
 
 
-def test_the_demo_tells_both_stories_and_says_that_it_is_scripted():
+def test_the_demo_shows_both_decisions_and_says_that_it_is_scripted():
     status, out, err = agentloop("demo")
     story = (
         "scripted.*fixable.*off the 1280x800.*unfixable.*ControllerOffline.*3 model calls"
@@ -78,7 +78,7 @@ def test_the_demo_tells_both_stories_and_says_that_it_is_scripted():
         ("agents:paying", 19, "pay()"),
     ],
 )
-def test_each_ending_has_its_status(agent, status, said):
+def test_each_outcome_has_its_exit_status(agent, status, said):
     found, out, err = agentloop("run", agent, "Hi", stdin=b"y\n")
     assert (found, said in out + err, "Traceback" in err) == (status, True, status == 1)
     assert "\x1b" not in out + err
@@ -100,7 +100,7 @@ def test_a_bad_prompt_is_explained(stdin, said):
     assert (status, said in err) == (2, True)
 
 
-def test_a_terminal_that_knows_only_ascii_gets_escapes(monkeypatch):
+def test_a_terminal_that_supports_only_ascii_gets_escapes(monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     status, out, _ = agentloop("run", "agents:echo", stdin="café".encode())
     assert (status, r"user | caf\xe9" in out) == (0, True)
@@ -122,7 +122,7 @@ def test_json_lines_are_all_that_is_printed(agent, last):
 
 
 @pytest.mark.parametrize("colour", [True, False])
-def test_no_text_acts_on_the_terminal_or_forges_a_row(monkeypatch, colour):
+def test_no_text_can_control_the_terminal_or_forge_a_row(monkeypatch, colour):
     monkeypatch.setenv("NO_COLOR", "" if colour else "1")
     run = at_a_terminal("run", "agents:hostile", "Hi", "--save", "dump.json")[1]
     for screen in run, at_a_terminal("show", "dump.json")[1]:
@@ -199,3 +199,19 @@ def test_a_file_too_large_to_be_a_dump_is_refused_unread():
         sparse.truncate(2**40)
     status, _, err = agentloop("show", "huge.json")
     assert (status, "1 GiB" in err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "arguments", [("show", "dump.json"), ("show", "-"), ("run", "agents:echo")], ids=" ".join
+)
+def test_a_small_input_takes_little_memory(arguments):
+    Path("dump.json").write_text(dump := dump_messages([UserMessage("Hi")]))
+    program = (
+        "import sys, tracemalloc; from agentloop._cli.main import main; tracemalloc.start(); "
+        "status = main(); print(status, tracemalloc.get_traced_memory()[1], file=sys.stderr)"
+    )
+    command = [sys.executable, "-c", program, *arguments]
+    status, peak = subprocess.run(
+        command, input=dump, capture_output=True, text=True
+    ).stderr.split()
+    assert (status, int(peak) < 8 * 2**20) == ("0", True)

@@ -1,4 +1,4 @@
-"""Each way in which the command can end: its exit status, and what it means in words."""
+"""The command's exit statuses, and a description of each stop reason."""
 
 from enum import IntEnum
 
@@ -13,7 +13,7 @@ from agentloop._types.exceptions import (
 from agentloop._types.stops import StopReason
 
 
-class Status(IntEnum):
+class ExitStatus(IntEnum):
     OK = 0
     CRASHED = 1
     BAD_INPUT = 2
@@ -27,23 +27,23 @@ class Status(IntEnum):
 
 
 class BadInput(Exception):
-    """The command cannot use what it was given. The text says why, and how to mend it."""
+    """The command cannot use its input. The message says why, and how to fix it."""
 
 
-ERRORS: dict[type[Exception], Status] = {
-    BadInput: Status.BAD_INPUT,
-    CannotResume: Status.BAD_INPUT,
-    InvalidHistory: Status.BAD_INPUT,
-    ModelError: Status.MODEL_ERROR,
-    RetriesExhausted: Status.RETRIES_EXHAUSTED,
-    StoreError: Status.STORE_ERROR,
-    ConversationBusy: Status.BUSY,
+EXCEPTION_STATUSES: dict[type[Exception], ExitStatus] = {
+    BadInput: ExitStatus.BAD_INPUT,
+    CannotResume: ExitStatus.BAD_INPUT,
+    InvalidHistory: ExitStatus.BAD_INPUT,
+    ModelError: ExitStatus.MODEL_ERROR,
+    RetriesExhausted: ExitStatus.RETRIES_EXHAUSTED,
+    StoreError: ExitStatus.STORE_ERROR,
+    ConversationBusy: ExitStatus.BUSY,
 }
 
 STOPS: dict[StopReason, tuple[int, str]] = {
-    StopReason.COMPLETED: (Status.OK, "the model gave its answer"),
+    StopReason.COMPLETED: (ExitStatus.OK, "the model gave its answer"),
     StopReason.UNFIXABLE_ERROR: (10, "the model cannot fix this, so it was not asked again"),
-    StopReason.REPEATED_FAILURE: (11, "the same failure kept coming back"),
+    StopReason.REPEATED_FAILURE: (11, "the same failure kept repeating"),
     StopReason.NO_PROGRESS: (12, "the same calls kept giving the same results"),
     StopReason.STEP_LIMIT: (13, "the run used all the steps in its Limits"),
     StopReason.TOKEN_LIMIT: (14, "the run used all the tokens in its Limits"),

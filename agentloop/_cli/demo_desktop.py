@@ -11,7 +11,7 @@ class ControllerOffline(Exception):
 
 
 class Desktop:
-    """The controller serves until it has moved the mouse once. Then it goes away."""
+    """The controller serves until it has moved the mouse once. Then it stops listening."""
 
     async def __aenter__(self) -> Self:
         self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
