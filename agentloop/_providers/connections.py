@@ -1,7 +1,7 @@
-"""The open connections of a client, for each event loop that uses it.
+"""A client's open HTTP connections, kept separately for each event loop that uses it.
 
 httpx's pool scans all its connections on every request, so its cost grows with their square.
-Here each pool holds one connection, and the idle pools of a server wait on a stack.
+Here each pool holds one connection, and each server's idle pools are kept on a stack.
 """
 
 import asyncio
@@ -78,12 +78,12 @@ class Pools:
 
     async def take(self, origin: Origin) -> Pool:
         secure = origin[0] == "https"
-        if self._aiohttp:  # its own pool scales
+        if self._aiohttp:  # aiohttp's own pool scales, so one is shared
             if secure not in self._shared:
                 self._shared[secure] = self._new(secure)
             return self._shared[secure]
         if time.monotonic() > self._next_sweep:
-            await self._sweep()
+            await self._close_expired()
         idle = self._idle.get(origin)
         return idle.pop() if idle else self._new(secure)
 
@@ -93,7 +93,7 @@ class Pools:
             self._idle.setdefault(origin, deque()).append(pool)
 
     async def discard(self, pool: Pool) -> None:
-        """Cancelled at the wrong moment, httpx keeps a connection that it never uses again."""
+        """Close a pool. After a cancellation, httpx can keep a connection that it never reuses."""
         if not self._aiohttp:
             self._all.discard(pool)
             await pool.aclose()
@@ -109,13 +109,19 @@ class Pools:
         if not self.closed:
             self._closing = asyncio.create_task(self.aclose())
 
+    def disown(self) -> None:
+        """In a forked child: leave the parent's connections open, and never use them."""
+        self.closed = True
+        _INHERITED.extend(self._all)
+        self._all.clear()
+
     def _new(self, secure: bool) -> Pool:
         pool = Pool(self._aiohttp, secure, self._proxied)
         self._all.add(pool)
         return pool
 
-    async def _sweep(self) -> None:
-        """Close what a burst left at the bottom of the stacks."""
+    async def _close_expired(self) -> None:
+        """Close the connections that have been idle for longer than `KEEP_ALIVE`."""
         now = time.monotonic()
         self._next_sweep = now + KEEP_ALIVE
         for idle in list(self._idle.values()):
@@ -125,17 +131,19 @@ class Pools:
 
 
 class Connections:
-    """What the copies of a client share. They close with it, or with their event loop."""
+    """The connections that copies of a client share. They close with it or with their loop."""
 
     def __init__(self, http: Http) -> None:
         if not isinstance(http, httpx.AsyncClient) and http not in (None, "httpx", "aiohttp"):
-            raise ValueError(f'http is "httpx", "aiohttp" or an httpx.AsyncClient, not {http!r}.')
+            raise ValueError(
+                f'http must be "httpx", "aiohttp" or an httpx.AsyncClient, not {http!r}.'
+            )
         if http == "aiohttp" and importlib.util.find_spec("httpx_aiohttp") is None:
             raise missing_extra("aiohttp", 'Client(http="aiohttp")')
         self.borrowed = http if isinstance(http, httpx.AsyncClient) else None
         self._aiohttp = http == "aiohttp"
         self._loops: dict[asyncio.AbstractEventLoop, Pools] = {}
-        weakref.finalize(self, _abandon, self._loops).atexit = False
+        weakref.finalize(self, _close_abandoned, self._loops).atexit = False
 
     async def pools(self) -> Pools:
         loop = asyncio.get_running_loop()
@@ -163,6 +171,18 @@ def forget_closed(by_loop: dict[asyncio.AbstractEventLoop, Any]) -> None:
 # Pools stay here until they are fully closed, so that their sockets are never left to the garbage
 # collector, and a close that the loop's shutdown cancels is finished afterwards.
 _OPEN: dict[asyncio.AbstractEventLoop, tuple[set[Pools], AsyncGenerator[None, None]]] = {}
+_INHERITED: list[Pool] = []
+"""Kept from the garbage collector, which would close them under the parent."""
+
+
+def _disown_inherited_pools() -> None:
+    for still_open, _ in _OPEN.values():
+        for pools in still_open:
+            pools.disown()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_inherited_pools)
 
 
 async def _close_at_shutdown(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None, None]:
@@ -175,8 +195,8 @@ async def _close_at_shutdown(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[
                 await pools.aclose()
 
 
-def _abandon(by_loop: dict[asyncio.AbstractEventLoop, Pools]) -> None:
-    """The last client that used these is gone. This may run in any thread."""
+def _close_abandoned(by_loop: dict[asyncio.AbstractEventLoop, Pools]) -> None:
+    """Close the pools of a client that was garbage collected. This may run in any thread."""
     for loop, pools in by_loop.items():
         with contextlib.suppress(RuntimeError):  # the loop is closed
             loop.call_soon_threadsafe(pools.start_closing)
@@ -184,5 +204,5 @@ def _abandon(by_loop: dict[asyncio.AbstractEventLoop, Pools]) -> None:
 
 @functools.lru_cache(maxsize=4)
 def _ssl_context(trust: tuple[str | None, str | None] | None) -> ssl.SSLContext:
-    # Loading certificates is slow, so plain HTTP gets a context that trusts nobody.
+    # Loading certificates is slow, so plain HTTP gets a context with no certificates.
     return httpx.create_ssl_context() if trust else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -1,4 +1,4 @@
-"""Stores, which let a conversation outlive its process and carry on in any worker."""
+"""Stores, which let a conversation outlive its process and continue in any worker."""
 
 from agentloop._types.store import Lease, Store
 from agentloop.stores._postgres import PostgresStore

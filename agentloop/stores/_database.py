@@ -1,6 +1,6 @@
-"""What the built-in stores ask of a database, and how they wait out an outage.
+"""The operations that the built-in stores need from a database, and retries during an outage.
 
-Every operation is atomic, and safe to repeat when its answer was lost.
+Every operation is atomic, and safe to repeat if its reply was lost.
 """
 
 import asyncio
@@ -8,15 +8,16 @@ import hashlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from time import monotonic
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from agentloop import _log
 from agentloop._types.exceptions import StoreError
 
 T = TypeVar("T")
+Row: TypeAlias = tuple[Any, ...]
 
 VERSION = 1
-"""Of the tables. Each record carries a version of its own."""
+"""The version of the tables. Each record has its own version."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,21 +26,21 @@ class Claim:
 
     key: bytes
     token: str
-    """The fencing token. It is random, so it is not used again even after a delete."""
+    """The fencing token. It is random, so it is never reused, even after a delete."""
     seconds: float
 
 
 class Database(Protocol):
     async def take(self, claim: Claim, tenant: str, id: str) -> float | None:
-        """Take the lease and return None, or return the seconds left of another's."""
+        """Take the lease and return None, or return the seconds left on another writer's lease."""
 
     async def append(self, claim: Claim, position: int, records: Sequence[str]) -> bool:
-        """Renew the lease and store the records, unless they are there. False if it is lost."""
+        """Renew the lease and store any records not yet stored. False if the lease is lost."""
 
     async def renew(self, claim: Claim) -> bool: ...
 
     async def release(self, claim: Claim) -> None:
-        """Give the lease up. A conversation with no records goes with it."""
+        """Release the lease, and delete the conversation if it has no records."""
 
     async def delete(self, claim: Claim) -> None: ...
 
@@ -51,24 +52,24 @@ class Database(Protocol):
 
 
 class Outage(Exception):
-    """A failure that may pass. `down` says that no connection could be made at all."""
+    """A temporary failure. `unreachable` means that no connection could be made at all."""
 
-    def __init__(self, message: str, *, down: bool = False) -> None:
+    def __init__(self, message: str, *, unreachable: bool = False) -> None:
         super().__init__(message)
-        self.down = down
+        self.unreachable = unreachable
 
 
-async def patiently(
-    operation: Callable[[], Awaitable[T]], seconds: float, *, even_if_down: bool = False
+async def retry_during_outage(
+    operation: Callable[[], Awaitable[T]], seconds: float, *, even_if_unreachable: bool = False
 ) -> T:
     deadline, pause, warned = monotonic() + seconds, 0.01, False
     while True:
         try:
             return await operation()
         except Outage as outage:
-            if monotonic() >= deadline or (outage.down and not even_if_down):
+            if monotonic() >= deadline or (outage.unreachable and not even_if_unreachable):
                 raise StoreError(str(outage)) from outage.__cause__
-            if outage.down and not warned:
+            if outage.unreachable and not warned:
                 warned = True
                 _log.warning("store_unreachable", error=str(outage), retrying_for=seconds)
         await asyncio.sleep(pause)
@@ -83,15 +84,15 @@ def check_version(found: object, where: str) -> None:
         )
 
 
-def escaped(text: str) -> str:
-    """Printable ASCII that any column takes, whatever the text holds."""
+def escape(text: str) -> str:
+    """Encode any text as printable ASCII, which every text column accepts."""
     return text.encode("unicode_escape").decode()
 
 
-def unescaped(text: str) -> str:
+def unescape(text: str) -> str:
     return text.encode().decode("unicode_escape")
 
 
-def key_of(tenant: str, id: str) -> bytes:
-    """Of one size, since PostgreSQL cannot index a long id."""
-    return hashlib.sha256(f"{escaped(tenant)}\n{escaped(id)}".encode()).digest()
+def conversation_key(tenant: str, id: str) -> bytes:
+    """A fixed-size key, because PostgreSQL cannot index a long id."""
+    return hashlib.sha256(f"{escape(tenant)}\n{escape(id)}".encode()).digest()

@@ -1,4 +1,4 @@
-"""A lease on one conversation in a database: taken, renewed, written through and given up."""
+"""A lease on one conversation in a database: acquiring, renewing, writing and releasing."""
 
 import asyncio
 import os
@@ -9,11 +9,17 @@ import anyio
 
 from agentloop import _log
 from agentloop._types.exceptions import ConversationBusy, StoreError
-from agentloop.stores._database import Claim, Database, escaped, key_of, patiently
+from agentloop.stores._database import (
+    Claim,
+    Database,
+    conversation_key,
+    escape,
+    retry_during_outage,
+)
 
 
 class DatabaseLease:
-    """A lease that ran out is still good until another writer takes it: the token decides."""
+    """An expired lease stays valid until another writer takes it and so replaces its token."""
 
     def __init__(
         self, database: Database, tenant: str, id: str, *, seconds: float, timeout: float
@@ -21,17 +27,17 @@ class DatabaseLease:
         self.records: Sequence[str] = ()
         self._database = database
         self._tenant, self._id = tenant, id
-        self._claim = Claim(key_of(tenant, id), os.urandom(16).hex(), seconds)
+        self._claim = Claim(conversation_key(tenant, id), os.urandom(16).hex(), seconds)
         self._timeout = timeout
         self._length: int | None = 0
-        """None after a failed append, which may have been stored or not."""
+        """None after a failed append, which may or may not have been stored."""
 
     @asynccontextmanager
     async def held(self) -> AsyncIterator["DatabaseLease"]:
         await self._take()
         renewing = asyncio.create_task(self._keep_renewed(), name="agentloop lease")
         try:
-            self.records = await patiently(
+            self.records = await retry_during_outage(
                 lambda: self._database.read(self._claim.key), self._timeout
             )
             self._length = len(self.records)
@@ -47,28 +53,30 @@ class DatabaseLease:
         if position is None:
             await self.confirm()
             raise StoreError(f"A write to conversation {self._id!r:.80} failed. Open it again.")
-        if not await patiently(
+        if not await retry_during_outage(
             lambda: self._database.append(self._claim, position, records),
             self._timeout,
-            even_if_down=True,
+            even_if_unreachable=True,
         ):
-            raise self._lost()
+            raise self._lost_error()
         self._length = position + len(records)
 
     async def confirm(self) -> None:
-        if not await patiently(self._renew, self._timeout, even_if_down=True):
-            raise self._lost()
+        if not await retry_during_outage(self._renew, self._timeout, even_if_unreachable=True):
+            raise self._lost_error()
 
     async def delete(self) -> None:
-        await patiently(lambda: self._database.delete(self._claim), self._timeout)
+        await retry_during_outage(lambda: self._database.delete(self._claim), self._timeout)
 
     async def _take(self) -> None:
-        tenant, id = escaped(self._tenant), escaped(self._id)
-        left = await patiently(lambda: self._database.take(self._claim, tenant, id), self._timeout)
+        tenant, id = escape(self._tenant), escape(self._id)
+        left = await retry_during_outage(
+            lambda: self._database.take(self._claim, tenant, id), self._timeout
+        )
         if left is not None:
             raise ConversationBusy(
                 f"Conversation {self._id!r:.80} has a run in progress. Try again when it ends. "
-                f"If its worker has died, the lease runs out in {max(left, 0):.1f} s.",
+                f"If its worker has died, the lease expires in {max(left, 0):.1f} s.",
                 retry_after=max(left, 0),
             )
 
@@ -76,23 +84,26 @@ class DatabaseLease:
         return await self._database.renew(self._claim)
 
     async def _keep_renewed(self) -> None:
-        """The run learns of a failure here from its own next write."""
+        """Failures are ignored here, because the run's next write reports them."""
         task = asyncio.current_task()
         while task and not task.cancelling():  # a driver can swallow the cancellation
             await asyncio.sleep(self._claim.seconds / 3)
             with suppress(StoreError):
-                if not await patiently(self._renew, self._timeout, even_if_down=True):
+                if not await retry_during_outage(
+                    self._renew, self._timeout, even_if_unreachable=True
+                ):
                     return
 
     async def _release(self) -> None:
-        patience = min(self._timeout, self._claim.seconds)
+        timeout = min(self._timeout, self._claim.seconds)
         try:
-            await patiently(lambda: self._database.release(self._claim), patience)
-        except StoreError as error:  # it runs out by itself, and the run's outcome matters more
+            await retry_during_outage(lambda: self._database.release(self._claim), timeout)
+        except StoreError as error:  # the lease will expire, and the run's outcome matters more
             _log.warning("lease_not_released", error=str(error))
 
-    def _lost(self) -> ConversationBusy:
+    def _lost_error(self) -> ConversationBusy:
         return ConversationBusy(
-            f"This worker's lease on conversation {self._id!r:.80} ran out, and another took it "
-            "over, so this run has stopped. If the worker was only slow, raise the store's lease=."
+            f"This worker's lease on conversation {self._id!r:.80} expired and another worker "
+            "took it over, so this run has stopped. If this worker was only slow, raise the "
+            "store's lease=."
         )

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from agentloop._types.exceptions import missing_extra
-from agentloop.stores._database import VERSION, Claim, check_version
-from agentloop.stores._store import DatabaseStore, checked_seconds
+from agentloop.stores._database import VERSION, Claim, Row, check_version
+from agentloop.stores._store import DatabaseStore, check_seconds
 
 if TYPE_CHECKING:
     from psycopg_pool import AsyncConnectionPool
 
-    from agentloop.stores._connections import Connections
+    from agentloop.stores._postgres_pools import BorrowedPool, OwnPool
 
 _NOW = "extract(epoch FROM clock_timestamp())::float8"
 _HELD = "key = %(key)s AND token = %(token)s"
@@ -34,13 +34,14 @@ DO $$ BEGIN
 EXCEPTION WHEN duplicate_table THEN
     IF to_regclass('agentloop_format') IS NULL THEN RAISE; END IF;
 END $$"""
+_FORMAT_TABLE = "SELECT to_regclass('agentloop_format')"
 _TAKE = f"""
 INSERT INTO agentloop_conversations AS held
 VALUES (%(key)s, %(tenant)s, %(id)s, NULL, %(token)s, {_NOW} + %(seconds)s)
 ON CONFLICT (key) DO UPDATE SET token = excluded.token, expires = {_NOW} + %(seconds)s
 WHERE held.expires <= {_NOW} OR held.token = excluded.token
 RETURNING true"""
-_LEFT = f"SELECT expires - {_NOW} FROM agentloop_conversations WHERE key = %(key)s"
+_SECONDS_LEFT = f"SELECT expires - {_NOW} FROM agentloop_conversations WHERE key = %(key)s"
 _APPEND = f"""
 WITH held AS (
     UPDATE agentloop_conversations SET written = {_NOW}, expires = {_NOW} + %(seconds)s
@@ -52,7 +53,7 @@ WITH held AS (
     ON CONFLICT DO NOTHING
 )
 SELECT true FROM held"""
-# A renewal is not flushed to disk: if it is lost, the lease only runs out sooner.
+# A renewal is not flushed to disk: if it is lost, the lease only expires sooner.
 _RENEW = f"""
 UPDATE agentloop_conversations SET expires = {_NOW} + %(seconds)s WHERE {_HELD}
 RETURNING set_config('synchronous_commit', 'off', true)"""
@@ -73,69 +74,72 @@ class PostgresStore(DatabaseStore):
     It needs the `postgres` extra. The first run creates three tables, named `agentloop_*`.
 
     Args:
-        database: A URL or libpq connection string, for up to 10 connections of the store's own.
-            Or your own `psycopg_pool.AsyncConnectionPool`, which you open and close.
+        database: A URL or libpq connection string, for which the store opens up to 10 connections
+            in each process. Or your own `psycopg_pool.AsyncConnectionPool`, which you open and
+            close.
         lease: Seconds after its worker's death until a conversation can be resumed.
-        timeout: Seconds for which a run's write is tried again through an outage, and for which
-            the server may stay silent.
+        timeout: Seconds to retry a run's write during an outage, to wait for a free connection,
+            and to wait for the server's reply.
     """
 
     def __init__(
         self, database: "str | AsyncConnectionPool[Any]", *, lease: float = 30, timeout: float = 30
     ) -> None:
         try:
-            from agentloop.stores._connections import Connections
+            from agentloop.stores._postgres_pools import pool_for
         except ImportError as error:
             raise missing_extra("postgres", "PostgresStore") from error
-        connections = Connections(database, checked_seconds("timeout", timeout))
-        super().__init__(_Postgres(connections), lease=lease, timeout=timeout)
+        pool = pool_for(database, check_seconds("timeout", timeout))
+        super().__init__(_Postgres(pool), lease=lease, timeout=timeout)
 
 
 class _Postgres:
-    def __init__(self, connections: "Connections") -> None:
-        self._connections = connections
+    def __init__(self, pool: "BorrowedPool | OwnPool") -> None:
+        self._pool = pool
         self._checked = False
 
     async def take(self, claim: Claim, tenant: str, id: str) -> float | None:
         if not await self._has_tables():
-            await self._connections.column(_CREATE)
+            await self._pool.execute(_CREATE)
             await self._has_tables()
-        if await self._under(claim, _TAKE, tenant=tenant, id=id):
+        if await self._execute_for(claim, _TAKE, tenant=tenant, id=id):
             return None
-        return float(max(await self._under(claim, _LEFT), default=0))
+        rows = await self._execute_for(claim, _SECONDS_LEFT)
+        return float(rows[0][0]) if rows else 0.0
 
     async def append(self, claim: Claim, position: int, records: Sequence[str]) -> bool:
-        return bool(await self._under(claim, _APPEND, position=position, records=list(records)))
+        return bool(
+            await self._execute_for(claim, _APPEND, position=position, records=list(records))
+        )
 
     async def renew(self, claim: Claim) -> bool:
-        return bool(await self._under(claim, _RENEW))
+        return bool(await self._execute_for(claim, _RENEW))
 
     async def release(self, claim: Claim) -> None:
-        await self._under(claim, _RELEASE)
+        await self._execute_for(claim, _RELEASE)
 
     async def delete(self, claim: Claim) -> None:
-        await self._under(claim, _DELETE)
+        await self._execute_for(claim, _DELETE)
 
     async def read(self, key: bytes) -> Sequence[str]:
-        return await self._select(_READ, key=key)
+        return [record for (record,) in await self._select(_READ, key=key)]
 
     async def ids(self, tenant: str, limit: int, offset: int) -> Sequence[str]:
-        return await self._select(_IDS, tenant=tenant, limit=limit, offset=offset)
+        return [id for (id,) in await self._select(_IDS, tenant=tenant, limit=limit, offset=offset)]
 
     async def close(self) -> None:
-        self._connections.close()
+        await self._pool.close()
 
-    async def _under(self, claim: Claim, statement: str, **values: object) -> list[Any]:
+    async def _execute_for(self, claim: Claim, statement: str, **values: object) -> list[Row]:
         values.update(key=claim.key, token=claim.token, seconds=claim.seconds)
-        return await self._connections.column(statement, values)
+        return await self._pool.execute(statement, values)
 
-    async def _select(self, query: str, **values: object) -> list[str]:
-        return await self._connections.column(query, values) if await self._has_tables() else []
+    async def _select(self, query: str, **values: object) -> list[Row]:
+        return await self._pool.execute(query, values) if await self._has_tables() else []
 
     async def _has_tables(self) -> bool:
-        column = self._connections.column
-        if not self._checked and await column("SELECT to_regclass('agentloop_format')") != [None]:
-            [version] = await column("SELECT max(version) FROM agentloop_format")
+        if not self._checked and await self._pool.execute(_FORMAT_TABLE) != [(None,)]:
+            [(version,)] = await self._pool.execute("SELECT max(version) FROM agentloop_format")
             check_version(version, "This PostgreSQL database")
             self._checked = True
         return self._checked

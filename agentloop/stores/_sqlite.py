@@ -1,16 +1,15 @@
-"""The SQLite store. One thread of its own does all the waiting on the file."""
+"""The SQLite store. Every operation runs in the store's own thread."""
 
-import asyncio
 import os
 import sqlite3
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from agentloop._types.exceptions import StoreError
-from agentloop.stores._database import VERSION, Claim, Outage, check_version
+from agentloop.stores._database import VERSION, Claim, Outage, Row, check_version
+from agentloop.stores._sqlite_connection import MEMORY, SQLiteConnection
 from agentloop.stores._store import DatabaseStore
 
 T = TypeVar("T")
@@ -28,7 +27,7 @@ _TABLES = (
 )
 _HELD = "key = ? AND token = ?"
 _LOCKED = sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL
-_MENDS = {
+_ADVICE = {
     sqlite3.SQLITE_FULL: "Free some space on its disk, then resume.",
     sqlite3.SQLITE_IOERR: "Check its disk for space and faults, then resume.",
     sqlite3.SQLITE_CANTOPEN: "Check that its folder exists, and that the path is not a folder.",
@@ -51,16 +50,16 @@ class SQLiteStore(DatabaseStore):
         self, path: str | os.PathLike[str], *, lease: float = 30, timeout: float = 30
     ) -> None:
         if not os.fspath(path):
-            raise ValueError("The path is empty. Pass a file's, such as 'conversations.db'.")
+            raise ValueError("The path is empty. Pass a file path, such as 'conversations.db'.")
         super().__init__(_SQLite(os.fspath(path)), lease=lease, timeout=timeout)
 
 
 class _SQLite:
     def __init__(self, path: str) -> None:
-        self._path = path if path == ":memory:" else os.path.abspath(os.path.expanduser(path))
-        self._pid: int | None = None
-        self._connection: sqlite3.Connection | None = None
+        self._path = path if path == MEMORY else os.path.abspath(os.path.expanduser(path))
+        self._connection = SQLiteConnection(self._path)
         self._has_tables = False
+        weakref.finalize(self, self._connection.discard).atexit = False
 
     async def take(self, claim: Claim, tenant: str, id: str) -> float | None:
         def take(db: sqlite3.Connection) -> float | None:
@@ -125,40 +124,38 @@ class _SQLite:
         await self._write(delete, durable=True)
 
     async def read(self, key: bytes) -> Sequence[str]:
-        return await self._column(
-            "SELECT record FROM agentloop_records WHERE key = ? ORDER BY position", key
-        )
+        query = "SELECT record FROM agentloop_records WHERE key = ? ORDER BY position"
+        return [record for (record,) in await self._select(query, key)]
 
     async def ids(self, tenant: str, limit: int, offset: int) -> Sequence[str]:
         query = (
             "SELECT id FROM agentloop_conversations WHERE tenant = ? AND written IS NOT NULL"
             " ORDER BY written DESC, key LIMIT ? OFFSET ?"
         )
-        return await self._column(query, tenant, limit, offset)
+        return [id for (id,) in await self._select(query, tenant, limit, offset)]
 
     async def close(self) -> None:
         def close() -> None:
-            if self._connection:
-                self._connection.close()
-                self._connection, self._has_tables = None, False
+            self._connection.close()
+            self._has_tables = False
 
-        await self._in_thread(close)
+        await self._run(close)
 
-    async def _column(self, query: str, *values: object) -> list[str]:
-        def select() -> list[str]:
+    async def _select(self, query: str, *values: object) -> list[Row]:
+        def select() -> list[Row]:
             """Reading creates neither the file nor the tables."""
-            if not (self._connection or os.path.exists(self._path)):
+            if not self._connection.exists():
                 return []
-            db = self._connect()
+            db = self._connection.open()
             if not (self._has_tables or _has_tables(db, self._path)):
                 return []
-            return [row[0] for row in db.execute(query, values)]
+            return db.execute(query, values).fetchall()
 
-        return await self._in_thread(select)
+        return await self._run(select)
 
     async def _write(self, work: Callable[[sqlite3.Connection], T], *, durable: bool = False) -> T:
         def write() -> T:
-            db = self._connect()
+            db = self._connection.open()
             if not self._has_tables:
                 _create_tables(db, self._path)
                 self._has_tables = True
@@ -168,34 +165,18 @@ class _SQLite:
                 db.execute("BEGIN IMMEDIATE")
                 return work(db)
 
-        return await self._in_thread(write)
+        return await self._run(write)
 
-    def _connect(self) -> sqlite3.Connection:
-        if self._connection is None:
-            # The wait for a lock is short, so that one operation cannot hold up the thread.
-            self._connection = sqlite3.connect(
-                self._path, timeout=0.1, isolation_level=None, check_same_thread=False
-            )
-            weakref.finalize(self, _close_in, os.getpid(), self._connection).atexit = False
-        return self._connection
-
-    async def _in_thread(self, work: Callable[[], T]) -> T:
-        if self._pid != os.getpid():  # neither a thread nor a connection survives a fork
-            self._pid, self._connection, self._has_tables = os.getpid(), None, False
-            self._thread = ThreadPoolExecutor(1, thread_name_prefix="agentloop sqlite")
+    async def _run(self, operation: Callable[[], T]) -> T:
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+            return await self._connection.run(operation)
         except sqlite3.Error as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            said = f"The SQLite store {self._path!r} failed: {error}."
+            message = f"The SQLite store {self._path!r} failed: {error}."
             if code in _LOCKED:
-                raise Outage(f"{said} End the process that holds it, or raise timeout=.") from error
-            raise StoreError(f"{said} {_MENDS.get(code, '')}".rstrip()) from error
-
-
-def _close_in(pid: int, connection: sqlite3.Connection) -> None:
-    if pid == os.getpid():
-        connection.close()
+                advice = "End the process that holds the lock, or raise timeout=."
+                raise Outage(f"{message} {advice}") from error
+            raise StoreError(f"{message} {_ADVICE.get(code, '')}".rstrip()) from error
 
 
 def _has_tables(db: sqlite3.Connection, path: str) -> bool:

@@ -1,4 +1,4 @@
-"""What the built-in stores have in common: everything but their SQL."""
+"""The methods that the built-in stores share. Only their SQL differs."""
 
 import copy
 import math
@@ -6,36 +6,42 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Self
 
-from agentloop._loop.handle import RunHandle
 from agentloop._loop.records import replay_async
+from agentloop._loop.handle import RunHandle
 from agentloop._types.messages import Message
 from agentloop._types.store import Lease
-from agentloop.stores._database import Database, escaped, key_of, patiently, unescaped
+from agentloop.stores._database import (
+    Database,
+    conversation_key,
+    escape,
+    retry_during_outage,
+    unescape,
+)
 from agentloop.stores._lease import DatabaseLease
 
 MAX_TENANT_CHARS = 256
-"""Escaped, that many still fit in a PostgreSQL index."""
-_ALL = 2**62
+"""A name of this length still fits in a PostgreSQL index after escaping."""
+_NO_LIMIT = 2**62
 
 
 class DatabaseStore:
     def __init__(self, database: Database, *, lease: float, timeout: float) -> None:
         self._database = database
-        self._seconds = checked_seconds("lease", lease)
-        self._timeout = checked_seconds("timeout", timeout)
+        self._seconds = check_seconds("lease", lease)
+        self._timeout = check_seconds("timeout", timeout)
         self._tenant = ""
 
     def for_tenant(self, tenant: str) -> Self:
         """A view of one tenant's conversations. It is cheap, and shares the connections.
 
-        An id of another tenant is not found in it. The store itself sees no tenant's.
+        The view cannot see other tenants' conversations, and the store itself sees none of them.
         """
         if self._tenant:
-            raise ValueError("This store belongs to a tenant already. Use the one it came from.")
-        if len(_checked_text("A tenant", tenant)) > MAX_TENANT_CHARS:
+            raise ValueError("This store is already a tenant's view. Use the original store.")
+        if len(_check_text("A tenant", tenant)) > MAX_TENANT_CHARS:
             raise ValueError(
-                f"A tenant's name has at most {MAX_TENANT_CHARS} characters, not {len(tenant)}. "
-                "Pass its id, or a hash of the name."
+                f"A tenant's name can have at most {MAX_TENANT_CHARS} characters, "
+                f"not {len(tenant)}. Pass its id, or a hash of the name."
             )
         view = copy.copy(self)
         view._tenant = tenant
@@ -48,13 +54,15 @@ class DatabaseStore:
 
     async def list(self, *, limit: int | None = None, offset: int = 0) -> list[str]:
         """The ids of the conversations, the most recently written first."""
-        most = _ALL if limit is None else _checked_count("limit", limit)
-        tenant, offset = escaped(self._tenant), _checked_count("offset", offset)
-        ids = await patiently(lambda: self._database.ids(tenant, most, offset), self._timeout)
-        return [unescaped(id) for id in ids]
+        most = _NO_LIMIT if limit is None else _check_count("limit", limit)
+        tenant, offset = escape(self._tenant), _check_count("offset", offset)
+        ids = await retry_during_outage(
+            lambda: self._database.ids(tenant, most, offset), self._timeout
+        )
+        return [unescape(id) for id in ids]
 
     async def delete(self, id: str) -> bool:
-        """Delete a conversation, and say whether there was one.
+        """Delete a conversation, and return whether it existed.
 
         Raises:
             ConversationBusy: It has a run in progress.
@@ -65,18 +73,17 @@ class DatabaseStore:
                 await lease.delete()
                 return bool(lease.records)
 
-        return await RunHandle(
-            delete
-        ).result()  # cancelled halfway, it would leave its lease behind
+        # In its own task, because a cancellation halfway would leave the lease held.
+        return await RunHandle(delete).result()
 
     def lease(self, id: str) -> AbstractAsyncContextManager[Lease]:
-        """The sole right to write a conversation. A run takes this itself."""
+        """The exclusive right to write to a conversation. A run acquires it automatically."""
         return self._lease(id).held()
 
     async def read(self, id: str) -> Sequence[str] | None:
         """A conversation's raw records, or None if there is no such conversation."""
-        key = key_of(self._tenant, _checked_text("A conversation's id", id))
-        return await patiently(lambda: self._database.read(key), self._timeout) or None
+        key = conversation_key(self._tenant, _check_text("A conversation's id", id))
+        return await retry_during_outage(lambda: self._database.read(key), self._timeout) or None
 
     async def aclose(self) -> None:
         """Close the store's own connections. Using it again opens new ones."""
@@ -89,13 +96,13 @@ class DatabaseStore:
         await self.aclose()
 
     def _lease(self, id: str) -> DatabaseLease:
-        _checked_text("A conversation's id", id)
+        _check_text("A conversation's id", id)
         return DatabaseLease(
             self._database, self._tenant, id, seconds=self._seconds, timeout=self._timeout
         )
 
 
-def checked_seconds(name: str, value: object) -> float:
+def check_seconds(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise TypeError(f"{name} is {value!r:.80}. Pass a number of seconds.")
     if not 0 < value < math.inf:
@@ -103,17 +110,17 @@ def checked_seconds(name: str, value: object) -> float:
     return float(value)
 
 
-def _checked_count(name: str, value: object) -> int:
+def _check_count(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, int):
         raise TypeError(f"{name} is {value!r:.80}. Pass a whole number.")
     if value < 0:
         raise ValueError(f"{name} is {value}. Pass 0 or more.")
-    return min(value, _ALL)
+    return min(value, _NO_LIMIT)
 
 
-def _checked_text(what: str, value: object) -> str:
+def _check_text(what: str, value: object) -> str:
     if not isinstance(value, str):
-        raise TypeError(f"{what} is a string, not {type(value).__name__}. Convert it with str().")
+        raise TypeError(f"{what} must be a string, not {type(value).__name__}. Use str() on it.")
     if not value:
         raise ValueError(f"{what} cannot be empty. Pass at least one character.")
     return value

@@ -19,9 +19,9 @@ __all__ = ["StoreSuite"]
 
 _Open: TypeAlias = Callable[[float], AbstractAsyncContextManager[Store]]
 
-_LONG = 60.0
-_PATIENCE = 30.0
-_ODD_ENDINGS = (
+_LONG_LEASE = 60.0
+_TIMEOUT = 30.0
+_UNUSUAL_SUFFIXES = (
     *("a", "A", "a ", "a\0", "a\0b", "a\n", "a/b", "../a", "%", "_", "*", "'; --", '"', "\\"),
     *("\\x00", "\u00e9", "e\u0301", "\U0001f600", "\ud800", "\udc00", "?", "\ufffd"),
     *("x" * 10_000, "x" * 10_000 + "y"),
@@ -40,67 +40,75 @@ class StoreSuite:
     """Seconds. Raise it if the store cannot time a lease this short."""
 
     async def test_an_unknown_conversation_reads_as_none(self, open_store: _Open) -> None:
-        async with open_store(_LONG) as store:
+        async with open_store(_LONG_LEASE) as store:
             assert await store.read(_new_id()) is None
 
     async def test_a_lease_that_wrote_nothing_leaves_nothing(self, open_store: _Open) -> None:
         id = _new_id()
-        async with open_store(_LONG) as store:
+        async with open_store(_LONG_LEASE) as store:
             async with store.lease(id) as lease:
                 assert not lease.records
             assert await store.read(id) is None
 
     async def test_another_worker_reads_each_append_at_once(self, open_store: _Open) -> None:
         id, written = _new_id(), list[str]()
-        async with open_store(_LONG) as one, open_store(_LONG) as other, one.lease(id) as lease:
+        async with (
+            open_store(_LONG_LEASE) as one,
+            open_store(_LONG_LEASE) as other,
+            one.lease(id) as lease,
+        ):
             for size in 1, 3, 120, 1:
                 records = [json.dumps({"n": number}) for number in range(size)]
                 await lease.append(records)
                 written += records
-                await _expect(other, id, written)
+                await _assert_records(other, id, written)
 
     async def test_a_lease_starts_from_what_earlier_ones_wrote(self, open_store: _Open) -> None:
         id, records = _new_id(), ['{"n":1}', '{"n":2}', '{"n":3}']
         for count, record in enumerate(records):
-            async with open_store(_LONG) as store, store.lease(id) as lease:
+            async with open_store(_LONG_LEASE) as store, store.lease(id) as lease:
                 assert list(lease.records) == records[:count], f"it held {lease.records!r}"
                 await lease.append([record])
 
     async def test_records_come_back_exactly(self, open_store: _Open) -> None:
         values = "\0", "\ud800", "'\"\\%s{a,b}", float("nan"), 10**30, "x" * 3_000_000
         id, records = _new_id(), [json.dumps({"z": value, "a": 1.0}) for value in values]
-        async with open_store(_LONG) as store, store.lease(id) as lease:
+        async with open_store(_LONG_LEASE) as store, store.lease(id) as lease:
             await lease.append(records)
-            await _expect(store, id, records)
+            await _assert_records(store, id, records)
 
     async def test_ids_are_data_whatever_they_hold(self, open_store: _Open) -> None:
         start = _new_id()
-        records = {start + ending: json.dumps({"id": ending}) for ending in _ODD_ENDINGS}
-        async with open_store(_LONG) as store:
+        records = {start + suffix: json.dumps({"id": suffix}) for suffix in _UNUSUAL_SUFFIXES}
+        async with open_store(_LONG_LEASE) as store:
             for id, record in records.items():
                 async with store.lease(id) as lease:
                     await lease.append([record])
             for id, record in records.items():
-                await _expect(store, id, [record])
+                await _assert_records(store, id, [record])
 
     async def test_a_second_writer_is_refused_and_the_first_goes_on(
         self, open_store: _Open
     ) -> None:
         id = _new_id()
-        async with open_store(_LONG) as one, open_store(_LONG) as other, one.lease(id) as lease:
+        async with (
+            open_store(_LONG_LEASE) as one,
+            open_store(_LONG_LEASE) as other,
+            one.lease(id) as lease,
+        ):
             assert await _is_busy(other, id), "another worker got the lease too"
-            assert await _is_busy(one, id), "the same store gave the lease out twice"
-            assert not await _is_busy(other, _new_id()), "another conversation was held up"
+            assert await _is_busy(one, id), "the same store granted the lease twice"
+            assert not await _is_busy(other, _new_id()), "another conversation was blocked"
             await lease.confirm()
             await lease.append(["{}"])
-            await _expect(other, id, ["{}"])
+            await _assert_records(other, id, ["{}"])
 
     async def test_one_of_many_racing_writers_wins(self, open_store: _Open) -> None:
         id, racers = _new_id(), 8
         all_tried = asyncio.Barrier(racers)
 
         async def wins() -> bool:
-            async with open_store(_LONG) as store:
+            async with open_store(_LONG_LEASE) as store:
                 with suppress(ConversationBusy):
                     async with store.lease(id):
                         await all_tried.wait()
@@ -115,7 +123,7 @@ class StoreSuite:
 
     async def test_an_exception_passes_through_and_frees_the_lease(self, open_store: _Open) -> None:
         id = _new_id()
-        async with open_store(_LONG) as store:
+        async with open_store(_LONG_LEASE) as store:
             for kind in ZeroDivisionError, asyncio.CancelledError:
                 with suppress(kind):
                     async with store.lease(id) as lease:
@@ -123,17 +131,17 @@ class StoreSuite:
                         raise kind
                     raise AssertionError(f"the lease swallowed a {kind.__name__}")
                 assert not await _is_busy(store, id), f"a {kind.__name__} left it held"
-            await _expect(store, id, ["{}", "{}"])
+            await _assert_records(store, id, ["{}", "{}"])
 
     async def test_an_idle_lease_is_renewed(self, open_store: _Open) -> None:
-        # A loaded machine can miss a renewal, so a failure is tried again with more time.
+        # A loaded machine can miss a renewal, so a failure is retried with a longer lease.
         for seconds in (self.shortest_lease * factor for factor in (1, 3, 9)):
             id = _new_id()
-            async with open_store(seconds) as one, open_store(_LONG) as other, one.lease(id):
+            async with open_store(seconds) as one, open_store(_LONG_LEASE) as other, one.lease(id):
                 await asyncio.sleep(seconds * 1.5)
                 if await _is_busy(other, id):
                     return
-        raise AssertionError("the lease ran out under a live writer")
+        raise AssertionError("the lease expired while its writer was alive")
 
     async def test_a_stalled_writer_is_replaced_and_fenced_off(self, open_store: _Open) -> None:
         id, stalled, woken = _new_id(), threading.Event(), threading.Event()
@@ -144,18 +152,18 @@ class StoreSuite:
                 stalled.set()
                 woken.wait()  # blocks this thread's event loop, and the renewals with it
                 late = ['{"by":"old"}'] * 3
-                return [await _refused(lease.confirm()), await _refused(lease.append(late))]
+                return [await _raises_busy(lease.confirm()), await _raises_busy(lease.append(late))]
 
         old = asyncio.create_task(asyncio.to_thread(asyncio.run, stall()))
         old.add_done_callback(lambda _: stalled.set())
         try:
             await asyncio.to_thread(stalled.wait)
-            async with open_store(_LONG) as store, _once_free(store, id) as lease:
+            async with open_store(_LONG_LEASE) as store, _lease_when_free(store, id) as lease:
                 await lease.append(['{"by":"new"}'])
                 woken.set()
                 assert await old == [True, True], "confirm and append must raise ConversationBusy"
-                assert await _is_busy(store, id), "the old writer gave up the new one's lease"
-                await _expect(store, id, ['{"by":"old"}', '{"by":"new"}'])
+                assert await _is_busy(store, id), "the old writer released the new one's lease"
+                await _assert_records(store, id, ['{"by":"old"}', '{"by":"new"}'])
         finally:
             woken.set()
             await old
@@ -169,10 +177,10 @@ class StoreSuite:
 
         call = ToolCall(name="pay", arguments={"cents": 5})
         agent = Agent(ScriptedModel([call, "Paid."]), tools=[pay])
-        async with open_store(_LONG) as store:
+        async with open_store(_LONG_LEASE) as store:
             await agent.conversation(id=id, store=store).run("Pay.")
         for _ in range(2):
-            async with open_store(_LONG) as store:
+            async with open_store(_LONG_LEASE) as store:
                 result = await agent.conversation(id=id, store=store).resume(
                     approvals={call.id: True}
                 )
@@ -183,12 +191,12 @@ def _new_id() -> str:
     return uuid.uuid4().hex
 
 
-async def _expect(store: Store, id: str, records: Sequence[str]) -> None:
+async def _assert_records(store: Store, id: str, records: Sequence[str]) -> None:
     found = list(await store.read(id) or ())
     assert found == list(records), f"{id!r:.80} holds {found!r:.200}, not {records!r:.200}"
 
 
-async def _refused(operation: Awaitable[None]) -> bool:
+async def _raises_busy(operation: Awaitable[None]) -> bool:
     try:
         await operation
     except ConversationBusy:
@@ -198,17 +206,17 @@ async def _refused(operation: Awaitable[None]) -> bool:
 
 async def _is_busy(store: Store, id: str) -> bool:
     async def take() -> None:
-        async with asyncio.timeout(_PATIENCE), store.lease(id):
+        async with asyncio.timeout(_TIMEOUT), store.lease(id):
             pass
 
-    return await _refused(take())
+    return await _raises_busy(take())
 
 
 @asynccontextmanager
-async def _once_free(store: Store, id: str) -> AsyncIterator[Lease]:
-    deadline = asyncio.get_running_loop().time() + _PATIENCE
+async def _lease_when_free(store: Store, id: str) -> AsyncIterator[Lease]:
+    deadline = asyncio.get_running_loop().time() + _TIMEOUT
     while await _is_busy(store, id):
-        assert asyncio.get_running_loop().time() < deadline, "a stalled lease never ran out"
+        assert asyncio.get_running_loop().time() < deadline, "a stalled lease never expired"
         await asyncio.sleep(0.05)
     async with store.lease(id) as lease:
         yield lease

@@ -33,7 +33,7 @@ async def say(store, id, prompt="Hello."):
     return await Agent(ScriptedModel(["Hi."])).conversation(id=id, store=store).run(prompt)
 
 
-async def test_another_worker_carries_a_conversation_on(place, store):
+async def test_another_worker_continues_a_conversation(place, store):
     first = await say(store, "c")
     model = ScriptedModel(["Again."])
     async with place.open() as elsewhere:
@@ -88,7 +88,7 @@ async def test_everything_in_a_message_comes_back(store):
     suppress_health_check=list(HealthCheck),
 )
 @given(tenant=ANY_TEXT, id=ANY_TEXT)
-async def test_any_text_serves_as_a_tenant_or_an_id(store, tenant, id):
+async def test_any_text_works_as_a_tenant_or_an_id(store, tenant, id):
     view = store.for_tenant(tenant)
     result = await say(view, id)
     assert (await view.list(), await view.load(id)) == ([id], result.messages)
@@ -142,7 +142,7 @@ async def test_a_run_appends_the_same_amount_however_long_the_history(store):
     assert max(added) < min(added) * 1.1
 
 
-async def test_a_prompt_outlives_a_provider_failure(store):
+async def test_a_prompt_survives_a_provider_failure(store):
     agent = Agent(ScriptedModel([ModelError("down"), "Back."]))
     with pytest.raises(ModelError):
         await agent.conversation(id="c", store=store).run("Hello.")
@@ -232,7 +232,7 @@ async def test_another_tenants_id_is_not_found(store):
 
 
 @pytest.mark.parametrize("joint", ["", ":", "/", "\n", "\0", "\\n"])
-async def test_no_id_reaches_into_another_tenant(file, joint):
+async def test_no_id_gives_access_to_another_tenant(file, joint):
     async with file.open() as store:
         await say(store.for_tenant(f"a{joint}b"), "c")
         assert await store.for_tenant("a").load(f"b{joint}c") is None
@@ -294,11 +294,11 @@ def test_a_store_serves_one_event_loop_after_another(place):
         (lambda store: SQLiteStore("x", lease=0), ValueError, "lease is 0"),
         (lambda store: SQLiteStore("x", lease=float("nan")), ValueError, "finite"),
         (lambda store: SQLiteStore("x", timeout="5"), TypeError, "number of seconds"),
-        (lambda store: store.for_tenant(None), TypeError, "is a string"),
+        (lambda store: store.for_tenant(None), TypeError, "must be a string"),
         (lambda store: store.for_tenant(""), ValueError, "cannot be empty"),
         (lambda store: store.for_tenant("x" * 257), ValueError, "at most 256"),
         (lambda store: store.for_tenant("a").for_tenant("b"), ValueError, "already"),
-        (lambda store: store.load(7), TypeError, "is a string"),
+        (lambda store: store.load(7), TypeError, "must be a string"),
         (lambda store: store.delete(""), ValueError, "cannot be empty"),
         (lambda store: store.list(limit=-1), ValueError, "0 or more"),
         (lambda store: say(store, None), ValueError, "needs an id"),

@@ -69,7 +69,7 @@ async def test_killed_at_random_points_a_run_loses_nothing_and_pays_nothing_twic
         log.write_text("")
         choose, id = random.Random(seed), f"crash-{seed}"
         while status_of(started(workers.crashing, place, id, log, choose.randrange(1, span))) == 0:
-            log.write_text("")  # it outran the kill
+            log.write_text("")  # it finished before the kill
             id += "+"
         status_of(started(workers.crashing, place, id, log, choose.randrange(1, span)))  # and again
         seen.update((r.tool, r.error_type) for r in await finish_and_check(place, id, log))
@@ -88,7 +88,7 @@ async def test_of_two_racing_workers_one_runs(place, log):
 
 @pytest.mark.skipif(not Path("/proc/self").exists(), reason="needs /proc, to see a process stop")
 @pytest.mark.parametrize("when", ["in the model", "before a tool"])
-async def test_a_paused_worker_wakes_to_write_nothing_and_start_nothing(place, log, when):
+async def test_a_worker_paused_past_its_lease_writes_nothing_and_starts_no_tool(place, log, when):
     sleeper = started(workers.pausing, place, log, when)
     await until(lambda: ") T " in Path(f"/proc/{sleeper.pid}/stat").read_text())
     try:
@@ -104,7 +104,7 @@ async def test_a_paused_worker_wakes_to_write_nothing_and_start_nothing(place, l
 
 @pytest.mark.parametrize("kilobytes", range(60, 330, 30))
 async def test_on_a_full_disk_no_unstored_call_runs(file, log, kilobytes):
-    assert status_of(started(workers.cramped, file, log, kilobytes * 1000)) == 0
+    assert status_of(started(workers.on_a_full_disk, file, log, kilobytes * 1000)) == 0
     assert lines(log, "ended") == [["StoreError"]]
     await finish_and_check(file, "c", log)
 
@@ -137,7 +137,7 @@ async def test_a_sub_agent_starts_no_tool_once_its_parents_lease_is_lost(place, 
     assert not work.times
 
 
-async def test_fields_that_a_later_release_adds_are_passed_over(place, store):
+async def test_fields_that_a_later_release_adds_are_ignored(place, store):
     await Agent(ScriptedModel(["Hi."])).conversation(id="c", store=store).run("Hi")
     added = """replace(record, '"usage":{', '"new":1,"usage":{"audio":2,')"""
     place.sql(f"UPDATE agentloop_records SET record = {added}")

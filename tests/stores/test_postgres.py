@@ -1,6 +1,10 @@
 import asyncio
+import gc
 import os
 import signal
+import subprocess
+import sys
+import threading
 import uuid
 
 import psycopg
@@ -12,6 +16,7 @@ from psycopg_pool import AsyncConnectionPool
 from agentloop import Agent, StoreError, ToolCall, tool
 from agentloop.stores import PostgresStore
 from agentloop.testing import ScriptedModel
+from tests.fastapi.serving import until
 from tests.stores.test_conversations import AWKWARD, say
 
 
@@ -87,7 +92,7 @@ def paying(paid, then=lambda: None):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGQUIT], ids=["shutdown", "crash"])
 @pytest.mark.parametrize("pooled", [False, True], ids=["url", "pool"])
-async def test_a_run_outlasts_a_restart_of_the_database(server, schema, how, pooled):
+async def test_a_run_survives_a_restart_of_the_database(server, schema, how, pooled):
     paid, loop, down = [], asyncio.get_running_loop(), asyncio.Event()
 
     def stop():
@@ -120,7 +125,7 @@ async def test_an_outage_past_the_timeout_ends_the_run_and_nothing_is_paid_twice
     assert (result.stop_reason, paid) == ("unfixable_error", [1])
 
 
-async def test_a_server_that_goes_silent_is_given_up_on(schema):
+async def test_a_server_that_stops_answering_times_out(schema):
     name = uuid.uuid4().hex
     async with PostgresStore(make_conninfo(schema.url, application_name=name), timeout=1) as store:
         await say(store, "c")
@@ -168,3 +173,90 @@ def test_what_is_not_a_url_is_refused_without_quoting_it(given):
 async def test_a_pool_that_is_not_open_is_explained(schema):
     with pytest.raises(StoreError, match="Open the pool"):
         await say(PostgresStore(AsyncConnectionPool(schema.url, open=False)), "c")
+
+
+def connections_named(schema, name):
+    return len(schema.sql(f"SELECT pid FROM pg_stat_activity WHERE application_name = '{name}'"))
+
+
+async def say_at_once(store, runs):
+    results = await asyncio.gather(*(say(store, uuid.uuid4().hex) for _ in range(runs)))
+    assert [result.output for result in results] == ["Hi."] * runs
+
+
+async def test_event_loops_in_several_threads_share_ten_connections(schema):
+    name = uuid.uuid4().hex
+    async with PostgresStore(make_conninfo(schema.url, application_name=name)) as store:
+        await asyncio.gather(
+            *(asyncio.to_thread(asyncio.run, say_at_once(store, 30)) for _ in "ab")
+        )
+        assert 1 < connections_named(schema, name) <= 10
+    await until(lambda: connections_named(schema, name) == 0)
+
+
+@pytest.fixture
+async def one_connection(schema):
+    """The URL of a role that the server allows a single connection."""
+    role = f"role_{uuid.uuid4().hex}"
+    schema.sql(f"CREATE ROLE {role} LOGIN CONNECTION LIMIT 1")
+    schema.sql(f"GRANT ALL ON SCHEMA {schema.sql('SELECT current_schema')[0][0]} TO {role}")
+    return make_conninfo(schema.url, user=role)
+
+
+async def test_runs_queue_when_the_server_limits_connections(one_connection):
+    async with PostgresStore(one_connection) as store:
+        await say_at_once(store, 40)
+
+
+async def test_a_run_waits_while_others_hold_every_connection(one_connection):
+    async with PostgresStore(one_connection) as store:
+        with psycopg.connect(one_connection):
+            running = asyncio.create_task(say(store, "c"))
+            with pytest.raises(StoreError, match="connection limit"):
+                await say(PostgresStore(one_connection, timeout=0.2), "c")
+            assert not running.done()
+        assert (await running).output == "Hi."
+
+
+async def test_a_refused_login_fails_without_waiting(schema):
+    store = PostgresStore(make_conninfo(schema.url, user="nobody_here"), timeout=10_000)
+    with pytest.raises(StoreError, match='cannot connect.*"nobody_here" does not exist'):
+        await say(store, "c")
+
+
+async def test_nothing_is_prepared_on_the_server(schema):
+    async with schema.open() as store:
+        await say(store, "c")
+        schema.sql("""
+            CREATE FUNCTION refuse() RETURNS trigger AS 'BEGIN
+                ASSERT NOT EXISTS (SELECT FROM pg_prepared_statements); RETURN new;
+            END' LANGUAGE plpgsql;
+            CREATE TRIGGER unprepared BEFORE INSERT ON agentloop_records FOR EACH ROW
+            EXECUTE FUNCTION refuse()""")
+        for _ in range(8):
+            assert (await say(store, "c")).output == "Hi."
+
+
+async def test_a_store_that_is_dropped_leaves_no_task_thread_or_connection(schema):
+    name, tasks, threads = uuid.uuid4().hex, asyncio.all_tasks(), set(threading.enumerate())
+    store = PostgresStore(make_conninfo(schema.url, application_name=name))
+    await say_at_once(store, 5)
+    assert asyncio.all_tasks() == tasks
+    del store
+    await until(lambda: gc.collect() is not None and set(threading.enumerate()) <= threads)
+    await until(lambda: connections_named(schema, name) == 0)
+
+
+def test_a_program_that_never_closes_its_store_exits_quietly(schema):
+    program = f"""
+import asyncio
+from agentloop.stores import PostgresStore
+store, loop = PostgresStore({schema.url!r}), asyncio.new_event_loop()
+async def main():
+    print(await asyncio.gather(store.list(), store.list()))
+asyncio.run(main())
+loop.run_until_complete(main())
+loop.close()
+"""
+    done = subprocess.run([sys.executable, "-Xdev", "-c", program], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("[[], []]\n" * 2, "")

@@ -26,7 +26,7 @@ async def test_the_event_loop_runs_while_the_file_is_locked(file, locked):
         assert (await running).output == "Hi."
 
 
-async def test_a_lock_that_stays_is_an_error(file, locked):
+async def test_a_lock_held_past_the_timeout_is_an_error(file, locked):
     async with file.open(timeout=0.1) as store:
         with pytest.raises(StoreError, match="locked.*raise timeout="):
             await say(store, "c")
@@ -46,7 +46,7 @@ async def test_the_file_may_hold_your_own_tables(file):
     assert file.sql("SELECT * FROM orders, pragma_user_version") == [(7, 42)]
 
 
-async def test_a_newer_file_keeps_every_byte(file):
+async def test_a_file_in_a_newer_format_is_not_modified(file):
     file.sql("CREATE TABLE agentloop_format AS SELECT 2 AS version")
     before = Path(file.path).read_bytes()
     async with file.open() as store:

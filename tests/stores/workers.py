@@ -46,7 +46,7 @@ def agent_for(log, before_step=lambda step: None, padding=0):
     return Agent(ScriptedModel(reply), tools=tools)
 
 
-async def carry_on(place, id, log, agent, lease=0.05, patient=True):
+async def run_to_the_end(place, id, log, agent, lease=0.05, patient=True):
     def listen(event):
         if isinstance(event, ToolFinished) and not event.result.is_error:
             write(log, "finished", event.call.id)
@@ -78,7 +78,7 @@ def crashing(place, id, log, at):
 
     agent = agent_for(log)
     sys.setprofile(count)
-    asyncio.run(carry_on(place, id, log, agent))
+    asyncio.run(run_to_the_end(place, id, log, agent))
     sys.setprofile(None)
     write(log, "calls", next(calls))
 
@@ -91,7 +91,7 @@ def racing(place, log, barrier):
             os.sched_yield()
 
     barrier.wait()
-    asyncio.run(carry_on(place, "c", log, agent_for(log, wait), lease=60, patient=False))
+    asyncio.run(run_to_the_end(place, "c", log, agent_for(log, wait), lease=60, patient=False))
 
 
 def pausing(place, log, when):
@@ -117,8 +117,8 @@ def pausing(place, log, when):
     asyncio.run(main())
 
 
-def cramped(place, log, most_bytes):
+def on_a_full_disk(place, log, most_bytes):
     """No file may grow past this size, as on a disk that has filled up."""
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
-    asyncio.run(carry_on(place, "c", log, agent_for(log, padding=10_000)))
+    asyncio.run(run_to_the_end(place, "c", log, agent_for(log, padding=10_000)))
