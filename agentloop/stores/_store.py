@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Self
 
-from agentloop._loop.records import replay_async
 from agentloop._loop.handle import RunHandle
+from agentloop._loop.records import replay_async
 from agentloop._types.messages import Message
 from agentloop._types.store import Lease
 from agentloop.stores._database import (
