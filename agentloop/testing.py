@@ -37,16 +37,16 @@ _Scripted: TypeAlias = (
 
 
 class ScriptedModel:
-    """A `Model` that gives its replies in order, and refuses a history as a provider would.
+    """A `Model` that gives its replies in order, and rejects an invalid history like a provider.
 
     Token counts are estimated at four characters each, unless a scripted `Reply` has its own.
 
     Args:
-        replies: A list, or one function that makes every reply. A reply is a text; a `ToolCall`;
-            a list of calls and text; an `AssistantMessage`; a `Reply`, to set the finish reason
-            or usage; an exception to raise; or a sync or async function from the `CallArgs` to
-            any of those.
-        name: What attempts and traces call the model.
+        replies: A list, or one function that makes every reply. A reply is a string; a
+            `ToolCall`; a list of calls and text; an `AssistantMessage`; a `Reply`, to set the
+            finish reason or usage; an exception to raise; or a sync or async function from the
+            `CallArgs` to any of those.
+        name: The model's name in attempts and traces.
         cost: US dollars for each call, to test a cost limit.
         delay: Seconds before each reply and between its streamed words.
 
@@ -79,7 +79,7 @@ class ScriptedModel:
 
     async def generate(self, call_args: CallArgs, on_event: Emit | None = None) -> Reply:
         self.calls.append(call_args)
-        _refuse_if_invalid(call_args.messages)
+        _check_request(call_args.messages)
         scripted = self._script if callable(self._script) else next(self._script, None)
         if scripted is None:
             raise AssertionError(
@@ -100,9 +100,9 @@ class ScriptedModel:
                     await asyncio.sleep(self._delay)
         usage = reply.usage
         if usage == Usage():
-            asked = len(call_args.instructions or "") + sum(map(_length, call_args.messages))
+            input_chars = len(call_args.instructions or "") + sum(map(_length, call_args.messages))
             usage = Usage(
-                input_tokens=asked // 4 + 1, output_tokens=_length(reply.message) // 4 + 1
+                input_tokens=input_chars // 4 + 1, output_tokens=_length(reply.message) // 4 + 1
             )
         cost = self._cost if usage.cost is None else usage.cost
         usage = replace(usage, model_calls=usage.model_calls or 1, cost=cost)
@@ -120,7 +120,7 @@ def _as_reply(scripted: object) -> Reply:
         parts = scripted if isinstance(scripted, list | tuple) else [scripted]
         if not all(isinstance(part, str | ToolCall) for part in parts):
             raise TypeError(
-                f"A script cannot hold {scripted!r:.80}. Use a text, a ToolCall(name=..., "
+                f"{scripted!r:.80} is not a valid reply. Use a string, a ToolCall(name=..., "
                 "arguments={...}), a list of those, a Reply, an exception or a function."
             )
         scripted = AssistantMessage(
@@ -131,13 +131,13 @@ def _as_reply(scripted: object) -> Reply:
     return Reply(message=scripted, finish_reason=reason)
 
 
-def _refuse_if_invalid(messages: Sequence[Message]) -> None:
+def _check_request(messages: Sequence[Message]) -> None:
     try:
         check_history(messages)
         if not messages or isinstance(messages[-1], AssistantMessage):
             raise InvalidHistory("A request must end with a prompt or with tool results.")
         if any(map(is_blank, messages)):
-            raise InvalidHistory("The history holds an empty reply. Leave it out.")
+            raise InvalidHistory("The history contains an empty reply. Leave it out.")
     except InvalidHistory as error:
         kind = ModelErrorKind.INVALID_REQUEST
         raise ModelError(str(error), kind=kind, status_code=400) from error

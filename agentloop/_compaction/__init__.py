@@ -1,1 +1,1 @@
-"""Ready-made `prepare` functions that keep a long history inside a model's window."""
+"""Built-in `prepare` functions that keep a long history inside a model's context window."""

@@ -1,4 +1,4 @@
-"""Making tool results smaller. A changed message is kept with its original, to be encoded once."""
+"""Makes tool results smaller. Each changed message is cached, so that it is encoded only once."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,24 +15,24 @@ def keep_last_images(count: int, *, batch: int | None = None) -> Callable[[CallA
     """A `prepare` function that leaves older images, such as screenshots, out of tool results.
 
     Args:
-        count: How many of the latest are always sent. Images in prompts are never left out.
-        batch: How many go at a time, so that the prompt cache is not broken at every step. Up to
+        count: How many of the latest images are always sent. Images in prompts are never removed.
+        batch: How many are removed at a time, so that the prompt cache survives most steps. Up to
             `count + batch - 1` are sent. By default it equals `count`.
     """
     check_size("count", count, least=0)
     at_a_time = check_size("batch", (count or 1) if batch is None else batch)
 
     def prepare(args: CallArgs) -> CallArgs:
-        held = [_images_in(message) for message in args.messages]
-        if halvings := overflows(args):
-            surplus = sum(held) - (count >> halvings or min(count, 1))
+        image_counts = [_image_count(message) for message in args.messages]
+        if halvings := overflow_count(args):
+            surplus = sum(image_counts) - (count >> halvings or min(count, 1))
         else:
-            surplus = (sum(held) - count) // at_a_time * at_a_time
+            surplus = (sum(image_counts) - count) // at_a_time * at_a_time
         messages = list(args.messages)
         for at, message in enumerate(messages):
-            if surplus > 0 and held[at] and isinstance(message, ToolResultMessage):
-                messages[at] = _without_images(message, min(held[at], surplus))
-                surplus -= held[at]
+            if surplus > 0 and image_counts[at] and isinstance(message, ToolResultMessage):
+                messages[at] = _without_images(message, min(image_counts[at], surplus))
+                surplus -= image_counts[at]
         return args.replace(messages=messages)
 
     return prepare
@@ -46,24 +46,24 @@ def clip_results(max_chars: int) -> Callable[[CallArgs], CallArgs]:
     check_size("max_chars", max_chars)
 
     def prepare(args: CallArgs) -> CallArgs:
-        limit = max_chars >> overflows(args)
-        return args.replace(messages=[clipped(message, limit) for message in args.messages])
+        limit = max_chars >> overflow_count(args)
+        return args.replace(messages=[clip_message(message, limit) for message in args.messages])
 
     return prepare
 
 
-def clipped(message: Message, limit: int) -> Message:
+def clip_message(message: Message, limit: int) -> Message:
     if not isinstance(message, ToolResultMessage):
         return message
-    return _changed(message, "clipped", limit, lambda content: clip(content, limit))
+    return _with_changed_results(message, "clipped", limit, lambda content: clip(content, limit))
 
 
-def overflows(args: CallArgs) -> int:
+def overflow_count(args: CallArgs) -> int:
     scope = scope_of(args.context)
     return scope.overflows if scope else 0
 
 
-def _images_in(message: Message) -> int:
+def _image_count(message: Message) -> int:
     if not isinstance(message, ToolResultMessage):
         return 0
     return sum(isinstance(part, Image) for r in message.results for part in parts_of(r.content))
@@ -77,15 +77,15 @@ def _without_images(message: ToolResultMessage, count: int) -> Message:
             return content
         return tuple(NO_IMAGE if isinstance(p, Image) and next(left, 0) else p for p in content)
 
-    return _changed(message, "images", count, change)
+    return _with_changed_results(message, "images", count, change)
 
 
-def _changed(
-    message: ToolResultMessage, how: str, amount: int, change: Callable[[Content], Content]
+def _with_changed_results(
+    message: ToolResultMessage, key: str, amount: int, change: Callable[[Content], Content]
 ) -> Message:
-    known = memo(message)
-    if known.get(how, (None,))[0] != amount:
+    cache = memo(message)
+    if cache.get(key, (None,))[0] != amount:
         results = tuple(replace(r, content=change(r.content)) for r in message.results)
-        same = results == message.results  # a message that held itself would be a reference cycle
-        known[how] = amount, (None if same else replace(message, results=results))
-    return known[how][1] or message
+        same = results == message.results  # caching a message on itself would be a reference cycle
+        cache[key] = amount, (None if same else replace(message, results=results))
+    return cache[key][1] or message

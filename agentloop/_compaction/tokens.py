@@ -1,4 +1,4 @@
-"""How many tokens a request is likely to be. There is no tokenizer, so the guesses lean high."""
+"""Estimates a request's size in tokens. There is no tokenizer, so the estimates are kept high."""
 
 import json
 import re
@@ -11,16 +11,16 @@ from agentloop._types.messages import AssistantMessage, Message, UserMessage, me
 BYTES_PER_TOKEN = 3
 """English prose takes about four. JSON, code and other scripts take fewer."""
 
-_FRAMING = 8  # a message's or a call's role, id and punctuation
+_FRAMING_TOKENS = 8  # a message's or a call's role, id and punctuation
 # Providers bill a picture by its area, after scaling a large one down. This is Claude's rate.
 _PIXELS_PER_TOKEN, _SMALLEST_IMAGE, _LARGEST_IMAGE, _UNKNOWN_IMAGE = 750, 258, 4800, 1600
-_PAGE = 3000  # a PDF's page is billed as its text and as a picture
+_TOKENS_PER_PAGE = 3000  # a PDF's page is billed as its text and as a picture
 _JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
 
-def of_message(message: Message) -> int:
-    known = memo(message)
-    if __name__ not in known:
+def count_message(message: Message) -> int:
+    cache = memo(message)
+    if __name__ not in cache:
         if isinstance(message, UserMessage):
             pieces = [message.content]
         elif isinstance(message, AssistantMessage):
@@ -28,28 +28,28 @@ def of_message(message: Message) -> int:
             pieces = [message.thinking + message.text, *calls]
         else:
             pieces = [result.content for result in message.results]
-        known[__name__] = sum(of_content(piece) + _FRAMING for piece in pieces)
-    return int(known[__name__])
+        cache[__name__] = sum(count_content(piece) + _FRAMING_TOKENS for piece in pieces)
+    return int(cache[__name__])
 
 
-def of_settings(args: CallArgs) -> int:
-    """Of all that is sent besides the messages."""
-    total = of_content(args.instructions or "") + of_content(as_json(args.output_schema))
+def count_settings(args: CallArgs) -> int:
+    """The tokens of the instructions, the output schema and the tools."""
+    total = count_content(args.instructions or "") + count_content(as_json(args.output_schema))
     for tool in args.tools:
-        known = memo(tool)
-        if __name__ not in known:
-            known[__name__] = of_content(as_json([tool.name, tool.description, tool.parameters]))
-        total += known[__name__]
+        cache = memo(tool)
+        if __name__ not in cache:
+            cache[__name__] = count_content(as_json([tool.name, tool.description, tool.parameters]))
+        total += cache[__name__]
     return total
 
 
-def of_content(content: Content) -> int:
+def count_content(content: Content) -> int:
     total = 0
     for part in parts_of(content):
         if isinstance(part, str):
             total += -(-len(part.encode(errors="replace")) // BYTES_PER_TOKEN)
         else:
-            total += _of_image(part) if isinstance(part, Image) else _of_document(part)
+            total += _count_image(part) if isinstance(part, Image) else _count_document(part)
     return total
 
 
@@ -57,14 +57,14 @@ def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _of_document(document: Document) -> int:
+def _count_document(document: Document) -> int:
     if document.data and document.media_type != "application/pdf":
         return len(document.data) // BYTES_PER_TOKEN
     pages = len(re.findall(rb"/Type\s{0,4}/Page\b", document.data))  # none, if they are compressed
-    return _PAGE * (pages or len(document.data) // 50_000 + 1)
+    return _TOKENS_PER_PAGE * (pages or len(document.data) // 50_000 + 1)
 
 
-def _of_image(image: Image) -> int:
+def _count_image(image: Image) -> int:
     try:
         width, height = _dimensions(image.data)
     except (struct.error, ValueError):
@@ -73,7 +73,7 @@ def _of_image(image: Image) -> int:
 
 
 def _dimensions(data: bytes) -> tuple[int, ...]:
-    """From the file's header, in either order."""
+    """The width and height from the file's header, in either order."""
     if data.startswith(b"\x89PNG"):
         return struct.unpack_from(">II", data, 16)
     if data.startswith(b"GIF8"):

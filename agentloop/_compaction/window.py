@@ -1,8 +1,8 @@
-"""Leaving old turns out of a request, to fit a token budget.
+"""`trim_history`: leaves old turns out of a request, to fit a token budget.
 
-A cut falls before a prompt or a reply, so it never parts a call from its results. Of what lies
-before it, the first prompt stays, and so does the one that the turns after it answer. A cut frees
-half of the room, so the next one is far off, and the request's prefix stays the same until then.
+A cut falls before a prompt or a reply, so it never separates a call from its results. Two earlier
+messages are kept: the first prompt, and the prompt that the remaining turns answer. A cut frees
+half of the budget, so cuts are rare and the request's prefix stays the same between them.
 """
 
 import itertools
@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from agentloop._compaction import tokens
-from agentloop._compaction.results import clipped, overflows
+from agentloop._compaction.results import clip_message, overflow_count
 from agentloop._types.calls import CallArgs, check_size
 from agentloop._types.messages import AssistantMessage, Message, ToolResultMessage, UserMessage
 from agentloop._types.scope import scope_of
@@ -28,7 +28,7 @@ def trim_history(tokens: int) -> Callable[[CallArgs], CallArgs]:
 
     def prepare(args: CallArgs) -> CallArgs:
         window, cut = Window(args, tokens, owner=prepare), 0
-        # Replaying the growth gives the same cut in any process, with nothing to remember.
+        # Replaying the growth gives the same cut in any process, with no stored state.
         for end in window.ends:
             if not window.fits(cut, end):
                 cut = window.next_cut(cut, end)
@@ -38,8 +38,8 @@ def trim_history(tokens: int) -> Callable[[CallArgs], CallArgs]:
 
 
 @dataclass(slots=True)
-class _Lesson:
-    """What one conversation has learnt from its provider's refusals."""
+class _LearnedBudget:
+    """One conversation's budget, which is lowered each time the provider reports an overflow."""
 
     budget: int
     last_size: int = 0
@@ -47,16 +47,16 @@ class _Lesson:
 
 
 class Window:
-    """One request's messages, measured. A `cut` is the index of the first that is kept whole."""
+    """A request's messages and their sizes. A `cut` is the index from which all are kept."""
 
     def __init__(self, args: CallArgs, budget: int, owner: object, note_share: float = 0) -> None:
-        """`note_share` of the budget is set aside for what stands in for the turns left out."""
-        self._args, self._lesson = args, _lesson(args, budget, owner)
-        self.budget = self._lesson.budget
-        self.note_size = max(int(self.budget * note_share), tokens.of_message(LEFT_OUT))
+        """`note_share` of the budget is reserved for the note that replaces the turns left out."""
+        self._args, self._learned = args, _learned_budget(args, budget, owner)
+        self.budget = self._learned.budget
+        self.note_size = max(int(self.budget * note_share), tokens.count_message(LEFT_OUT))
         messages = args.messages
-        self._before = [0, *itertools.accumulate(map(tokens.of_message, messages))]
-        self._settings = tokens.of_settings(args)
+        self._before = [0, *itertools.accumulate(map(tokens.count_message, messages))]
+        self._settings = tokens.count_settings(args)
         self._prompts = [at for at, message in enumerate(messages) if _is_prompt(message)]
         self.ends = [
             *(at for at, message in enumerate(messages) if at and _opens_turn(message)),
@@ -68,7 +68,7 @@ class Window:
         return self._overhead(cut) + self._before[end] - self._before[cut] <= self.budget
 
     def next_cut(self, cut: int, end: int) -> int:
-        """The first from `cut` on that frees half of the room. It keeps the last turn at least."""
+        """The first cut after `cut` that frees half of the budget. The last turn is always kept."""
         for index in range(bisect_right(self.ends, cut), bisect_right(self.ends, end) - 1):
             cut = self.ends[index]
             if self._before[end] - self._before[cut] <= (self.budget - self._overhead(cut)) / 2:
@@ -82,12 +82,12 @@ class Window:
             kept.insert(1, note)
         kept += messages[cut:]
         if (excess := self._size(kept) - self.budget) > 0:
-            kept = [_shrunk(message, excess) for message in kept]
-        self._lesson.last_size = self._size(kept)
+            kept = [_shrink_results(message, excess) for message in kept]
+        self._learned.last_size = self._size(kept)
         return self._args.replace(messages=kept)
 
     def _size(self, messages: list[Message]) -> int:
-        return self._settings + sum(map(tokens.of_message, messages))
+        return self._settings + sum(map(tokens.count_message, messages))
 
     def _pinned(self, cut: int) -> list[int]:
         latest = bisect_right(self._prompts, cut)
@@ -99,26 +99,28 @@ class Window:
         return self._settings + pinned + (self.note_size if cut else 0)
 
 
-def _lesson(args: CallArgs, budget: int, owner: object) -> _Lesson:
+def _learned_budget(args: CallArgs, budget: int, owner: object) -> _LearnedBudget:
     """After an overflow, the budget is half of the request that was refused."""
     scope = scope_of(args.context)
     if scope is None:
-        return _Lesson(budget)
-    lesson: _Lesson = scope.notes.setdefault((_Lesson, owner), _Lesson(budget))
-    if overflows(args) and lesson.overflow != (overflow := (scope.run_id, scope.overflows)):
-        lesson.budget, lesson.overflow = min(lesson.budget, lesson.last_size) // 2, overflow
-    return lesson
+        return _LearnedBudget(budget)
+    learned: _LearnedBudget = scope.notes.setdefault(
+        (_LearnedBudget, owner), _LearnedBudget(budget)
+    )
+    if overflow_count(args) and learned.overflow != (overflow := (scope.run_id, scope.overflows)):
+        learned.budget, learned.overflow = min(learned.budget, learned.last_size) // 2, overflow
+    return learned
 
 
-def _shrunk(message: Message, excess: int) -> Message:
-    """For a last turn that is too large by itself: its results give way, down to a glimpse."""
+def _shrink_results(message: Message, excess: int) -> Message:
+    """Clip the results of a last turn that is too large by itself, to 256 characters at least."""
     if not isinstance(message, ToolResultMessage):
         return message
-    wanted, limit = tokens.of_message(message) - excess, 1 << 24
+    wanted, limit = tokens.count_message(message) - excess, 1 << 24
     smaller: Message = message
-    while limit > 256 and tokens.of_message(smaller) > wanted:
+    while limit > 256 and tokens.count_message(smaller) > wanted:
         limit = min(limit // 2, max(wanted * tokens.BYTES_PER_TOKEN * 9 // 10, 256))
-        smaller = clipped(message, limit)
+        smaller = clip_message(message, limit)
     return smaller
 
 

@@ -1,1 +1,1 @@
-"""Judging model output: retry strategies and `get_response`."""
+"""Retry strategies, which accept or reject a model's output, and `get_response`."""

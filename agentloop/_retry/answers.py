@@ -1,4 +1,4 @@
-"""Asking a model and judging its answer. A run and `get_response` both go through these."""
+"""Asks a model and judges its answer, for both an agent's run and `get_response`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ class Accepted:
 @dataclass(frozen=True, slots=True)
 class Rejected:
     call_args: CallArgs
-    """The next attempt's."""
+    """The arguments of the next attempt."""
     added: Sequence[Message]
     """The messages that the strategy appended, marked as internal."""
 
@@ -56,7 +56,7 @@ async def ask(
 async def judge(
     strategy: RetryStrategy[Any] | None, call_args: CallArgs, events: EventLog
 ) -> Accepted | Rejected:
-    """Have the strategy judge the context's last attempt. With no strategy, any text will do."""
+    """Have the strategy judge the context's last attempt. With no strategy, accept it."""
     attempts = call_args.context.attempts
     number, attempt = len(attempts) - 1, attempts[-1]
     if strategy is None:
@@ -87,7 +87,7 @@ async def judge(
 
 
 def _appended(before: Sequence[Message], after: Sequence[Message]) -> list[Message]:
-    """What a strategy added after the last message that it was given."""
+    """The messages that a strategy added after the last message that it was given."""
     for index in reversed(range(len(after))):
         if before and after[index] is before[-1]:
             break

@@ -5,7 +5,7 @@ from typing import Any
 
 from typing_extensions import TypeVar
 
-from agentloop._retry.ladder import exhausted
+from agentloop._retry.ladder import exhausted_error
 from agentloop._retry.strategy import Behavior, RetryStrategy
 from agentloop._types.callbacks import resolved
 from agentloop._types.calls import CallArgs
@@ -16,9 +16,9 @@ T = TypeVar("T", default=str, covariant=True)
 class Default(RetryStrategy[T]):
     """Asks up to `retries + 1` times, with unchanged messages. Prefer `Ladder`.
 
-    `validator(text)` runs, then `converter(text)`, which gives the result. A false from the
-    validator or a raise from either rejects. If a temperature was set, the second attempt uses
-    at least 0.2 and later ones at least 0.5.
+    `validator(text)` runs, then `converter(text)`, which gives the result. The answer is rejected
+    if the validator returns a false value or either function raises. If a temperature was set, the
+    second attempt uses at least 0.2 and later ones at least 0.5.
     """
 
     def __init__(
@@ -28,10 +28,10 @@ class Default(RetryStrategy[T]):
         retries: int = 0,
     ) -> None:
         if not isinstance(retries, int) or retries < 0:
-            raise ValueError(f"retries is {retries!r}. Pass a whole number, 0 or more.")
+            raise ValueError(f"retries must be a whole number, 0 or more, not {retries!r}.")
         for name, function in ("validator", validator), ("converter", converter):
             if function is not None and not callable(function):
-                raise TypeError(f"{name} is {function!r}. Pass a function of the text.")
+                raise TypeError(f"{name} must be a function that takes the text, not {function!r}.")
         self.validator = validator
         self.converter = converter
         self.retries = retries
@@ -46,7 +46,7 @@ class Default(RetryStrategy[T]):
             return Behavior.RETURN, call_args, await resolved(result)
         except Exception as error:
             if attempt_number >= self.retries:
-                raise exhausted(call_args, attempt_number, error, "Raise retries") from error
+                raise exhausted_error(call_args, attempt_number, error, "Raise retries") from error
         if call_args.temperature is not None:
             floor = 0.2 if attempt_number == 0 else 0.5
             call_args = call_args.replace(temperature=max(call_args.temperature, floor))

@@ -1,4 +1,4 @@
-"""Finding the JSON in a reply that has prose or code fences around it, in linear time."""
+"""Finds the JSON in a reply that has prose or code fences around it, in linear time."""
 
 import json
 import re
@@ -10,20 +10,20 @@ _MAX_RESCANS = 8
 # A JSON string holds no raw line break, so a fence that needs one is never inside a string.
 _FENCE = re.compile(r"```[\w+-]{0,16}[ \t]{0,16}\r?\n(.*?)```", re.DOTALL)
 _OPENER = re.compile(r"""\{\s*+(?:["'}]|\w++:)|\[\s*+(?:["{\[\]\d-]|true|false|null)""")
-_MARK = re.compile(r"\[(?: ?|\d{1,3})\]")
+_PROSE_BRACKETS = re.compile(r"\[(?: ?|\d{1,3})\]")
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 
 
-def candidates(text: str) -> Iterator[str]:
-    """Pieces of the text that may be its JSON, likeliest first.
+def json_candidates(text: str) -> Iterator[str]:
+    """Pieces of the text that may be its JSON, most likely first.
 
-    A value nested in another is never offered: a fragment of a wrong answer is not an answer.
+    A value nested in another is never yielded, so part of a wrong answer cannot be accepted.
     """
     yield text
     # In a reply that is JSON as a whole, a fence or a bracket is part of some string.
     if _is_json(text):
         return
-    spans = sorted(_bracketed(text), key=len, reverse=True)[:MAX_CANDIDATES]
+    spans = sorted(_bracketed_spans(text), key=len, reverse=True)[:MAX_CANDIDATES]
     blocks = (block.strip() for block in _FENCE.findall(text))
     fenced = sorted(blocks, key=len, reverse=True)[:MAX_CANDIDATES]
     yield from dict.fromkeys([*fenced, *spans])
@@ -37,7 +37,7 @@ def _is_json(text: str) -> bool:
     return True
 
 
-def _bracketed(text: str) -> Iterator[str]:
+def _bracketed_spans(text: str) -> Iterator[str]:
     position, rescans = 0, 0
     while opener := _OPENER.search(text, position):
         start, depth = opener.start(), 0
@@ -48,17 +48,17 @@ def _bracketed(text: str) -> Iterator[str]:
                 position = token.end()
                 break
         else:
-            # Never closed: JSON that was cut off, or a bracket in prose. Go on from where it
+            # Never closed: JSON that was cut off, or a bracket in prose. Continue from where it
             # stops being JSON.
             rescans += 1
             position = len(text) if rescans > _MAX_RESCANS else _end_of_json(text, start)
-        if not _is_punctuation(text, start, position):
+        if not _is_prose(text, start, position):
             yield text[start:position]
 
 
-def _is_punctuation(text: str, start: int, end: int) -> bool:
-    """A checkbox, a citation or an index. After a colon, or on a line of its own, it is a list."""
-    if not _MARK.fullmatch(text, start, end):
+def _is_prose(text: str, start: int, end: int) -> bool:
+    """Whether this is a checkbox, citation or index. After a colon or alone, it is a JSON list."""
+    if not _PROSE_BRACKETS.fullmatch(text, start, end):
         return False
     before = text[max(start - 20, 0) : start]
     if text[start:end] == "[]":

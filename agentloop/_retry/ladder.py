@@ -1,4 +1,4 @@
-"""`Ladder`: check each answer, and try one remedy after another."""
+"""`Ladder`: checks each answer, and applies the next remedy after each rejection."""
 
 import inspect
 import typing
@@ -24,12 +24,12 @@ Rung = Remedy | tuple[Remedy, ...]
 
 
 class Ladder(RetryStrategy[T]):
-    """Accepts an answer that passes `check`. Each remedy buys one more attempt.
+    """Accepts an answer that passes `check`. Each remedy allows one more attempt.
 
     Args:
         check: A type that pydantic validates, or a sync or async function of the text that
             returns the result or raises ValueError.
-        *remedies: `SelfCorrect()`, `SwitchModel(...)` and the like, or any function
+        *remedies: A built-in remedy such as `SelfCorrect()`, or any function
             `(call_args, model_output, error) -> CallArgs`. A tuple applies several at once.
             Their changes accumulate. When they run out, `RetriesExhausted` is raised.
     """
@@ -60,7 +60,7 @@ class Ladder(RetryStrategy[T]):
         except ValueError as raised:
             error = raised
         if attempt_number >= len(self._rungs):
-            raise exhausted(call_args, attempt_number, error, "Add a remedy") from error
+            raise exhausted_error(call_args, attempt_number, error, "Add a remedy") from error
         for remedy in self._rungs[attempt_number]:
             call_args = await resolved(remedy(call_args, model_output, error))
             if not isinstance(call_args, CallArgs):
@@ -71,7 +71,7 @@ class Ladder(RetryStrategy[T]):
         return Behavior.RETRY, call_args, None
 
 
-def exhausted(
+def exhausted_error(
     call_args: CallArgs, attempt_number: int, error: Exception, fix: str
 ) -> RetriesExhausted:
     count = f"{attempt_number + 1} attempts" if attempt_number else "1 attempt"
@@ -91,19 +91,21 @@ def exhausted(
 def strategy_and_schema(
     strategy: RetryStrategy[Any] | None, output_type: Any
 ) -> tuple[RetryStrategy[Any] | None, Mapping[str, Any] | None]:
-    """Let each of `retry_strategy` and `output_type` stand in for the other."""
+    """The strategy and the output schema. If only one is given, the other is derived from it."""
     if isinstance(strategy, type) or not (
         strategy is None or inspect.iscoroutinefunction(getattr(strategy, "decide", None))
     ):
         raise TypeError(
-            f"retry_strategy is {strategy!r}. Pass an instance of a RetryStrategy whose decide "
-            "is `async def`. To judge with a type or a function, pass Ladder(check, ...)."
+            "retry_strategy must be an instance of a RetryStrategy whose decide is `async def`, "
+            f"not {strategy!r}. To judge with a type or a function, pass Ladder(check, ...)."
         )
     if output_type is str:
         return strategy, None
     if output_type is not None:
         if not _is_type(output_type):
-            raise TypeError(f"output_type is {output_type!r}. Pass a type, such as a model class.")
+            raise TypeError(
+                f"output_type must be a type, such as a model class, not {output_type!r}."
+            )
         check = output_type_of(output_type)
         return strategy or Ladder(check, SelfCorrect(), SelfCorrect()), check.schema
     if isinstance(strategy, Ladder) and isinstance(strategy._check, OutputType):
@@ -112,7 +114,7 @@ def strategy_and_schema(
 
 
 def switched_models(strategy: RetryStrategy[Any] | None) -> Iterator[str | Model]:
-    """The models that a Ladder may switch to, so that a typo shows before it is needed."""
+    """The models that a Ladder may switch to, so that their names can be checked early."""
     if isinstance(strategy, Ladder):
         for rung in strategy._rungs:
             yield from (remedy.model for remedy in rung if isinstance(remedy, SwitchModel))
@@ -132,7 +134,7 @@ def _as_function(check: Any) -> Callable[[str], Any]:
     if _is_type(check):
         return output_type_of(check)
     if not callable(check):
-        raise TypeError(f"Ladder's check is {check!r}. Pass a type, or a function of the text.")
+        raise TypeError(f"Ladder's check must be a type or a function of the text, not {check!r}.")
     if type(check).__module__ == SelfCorrect.__module__:
         raise TypeError("Ladder takes its check first, then remedies: Ladder(Report, remedy).")
     try:
@@ -141,7 +143,7 @@ def _as_function(check: Any) -> Callable[[str], Any]:
         returns = None
     if returns in (bool, "bool"):
         raise TypeError(
-            "Ladder's check is annotated -> bool, but what a check returns is the result, so "
+            "Ladder's check is annotated -> bool, but a check's return value is the result, so "
             "False would be accepted. Return the result, and raise ValueError to reject."
         )
     function: Callable[[str], Any] = check
@@ -153,6 +155,6 @@ def _check_remedy(remedy: object) -> None:
         raise TypeError(f"The remedy {remedy.__name__} is a class. Call it: {remedy.__name__}().")
     if not callable(remedy):
         raise TypeError(
-            f"{remedy!r} is not a remedy. Pass SelfCorrect() or the like, a function "
+            f"{remedy!r} is not a remedy. Pass a remedy such as SelfCorrect(), a function "
             "(call_args, model_output, error) -> CallArgs, or a tuple of those."
         )

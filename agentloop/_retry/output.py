@@ -1,16 +1,16 @@
-"""An output type: its JSON Schema, and reading a reply as that type."""
+"""`OutputType`: gives a type's JSON Schema, and parses a reply as that type."""
 
 from functools import lru_cache
 from typing import Any
 
 from pydantic_core import ValidationError
 
-from agentloop._retry.embedded_json import candidates
+from agentloop._retry.embedded_json import json_candidates
 from agentloop._types.schemas import adapter_and_schema, problems
 
 
 class OutputType:
-    """A check that accepts text which holds a value of the type."""
+    """A check that accepts text which contains a value of the type."""
 
     def __init__(self, annotation: Any) -> None:
         try:
@@ -18,32 +18,32 @@ class OutputType:
         except TypeError as error:
             raise TypeError(
                 f"{annotation!r} cannot be an output type: {error}. Use a pydantic model, a "
-                "dataclass or a type that JSON can hold, or give Ladder a function of the text."
+                "dataclass or a JSON-compatible type, or give Ladder a function of the text."
             ) from None
 
     def __call__(self, text: str) -> Any:
         errors: list[ValidationError] = []
         text = text.encode(errors="replace").decode().removeprefix("\ufeff").strip()
         failed_at = 0
-        for candidate in candidates(text):
+        for candidate in json_candidates(text):
             if failed_at and text.rfind(candidate) < failed_at:
-                continue  # an example or a draft does not stand in for a later, wrong answer
+                continue  # do not accept an earlier example or draft in place of a wrong answer
             try:
                 return self._adapter.validate_json(candidate)
             except ValidationError as error:
                 errors.append(error)
-                if candidate is not text and self._resembles(candidate):
+                if candidate is not text and self._looks_like_answer(candidate):
                     failed_at = text.rfind(candidate)
         parsed = [e for e in errors if e.errors(include_url=False)[0]["type"] != "json_invalid"]
         try:
             return self._adapter.validate_python(text)  # an enum's value or a date, unquoted
         except ValidationError:
             pass
-        # The whole text comes first; if a piece of it looked like JSON, that error says more.
-        telling = parsed[0] if parsed else errors[min(1, len(errors) - 1)]
-        raise ValueError(f"the reply must be JSON of the requested shape. {problems(telling)}")
+        # errors[0] is for the whole text. The error for a JSON-like piece is more useful.
+        most_useful = parsed[0] if parsed else errors[min(1, len(errors) - 1)]
+        raise ValueError(f"the reply must be JSON of the requested shape. {problems(most_useful)}")
 
-    def _resembles(self, candidate: str) -> bool:
+    def _looks_like_answer(self, candidate: str) -> bool:
         if self.schema.get("type") == "array":
             return candidate.startswith("[")
         names = self.schema.get("properties", ())
@@ -51,7 +51,9 @@ class OutputType:
 
 
 def output_type_of(annotation: Any) -> OutputType:
-    return _of_class(annotation) if isinstance(annotation, type) else OutputType(annotation)
+    return (
+        _cached_output_type(annotation) if isinstance(annotation, type) else OutputType(annotation)
+    )
 
 
-_of_class = lru_cache(maxsize=256)(OutputType)
+_cached_output_type = lru_cache(maxsize=256)(OutputType)

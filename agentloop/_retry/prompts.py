@@ -1,4 +1,4 @@
-"""Reading what `get_response` is given as instructions and a history."""
+"""Splits the `messages` argument of `get_response` into instructions and a history."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -10,13 +10,13 @@ from agentloop._types.validity import check_history
 Prompt: TypeAlias = str | Sequence[Message | Mapping[str, Any]]
 
 
-def read_prompt(prompt: Prompt) -> tuple[list[str], tuple[Message, ...]]:
+def parse_prompt(prompt: Prompt) -> tuple[list[str], tuple[Message, ...]]:
     """The texts of the leading system messages, and the other messages."""
     if isinstance(prompt, str):
         return [], check_history([UserMessage(prompt)])
     if not isinstance(prompt, Sequence):
         raise InvalidHistory(
-            f"messages is a {type(prompt).__name__}. Pass a string or a list of messages."
+            f"messages must be a string or a list of messages, not a {type(prompt).__name__}."
         )
     system: list[str] = []
     messages: list[object] = []

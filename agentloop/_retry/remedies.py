@@ -1,4 +1,4 @@
-"""The ready-made remedies. Each maps a rejected attempt's `CallArgs` to the next one's."""
+"""The built-in remedies. Each maps a rejected attempt's `CallArgs` to the next one's."""
 
 import json
 from collections.abc import Callable
@@ -23,7 +23,7 @@ class SelfCorrect:
         lead = "That reply was rejected" if shown else "Your reply was empty, and was rejected"
         ask = "Answer again, in full."
         if call_args.output_schema and not {"{", "["}.intersection(model_output):
-            # Some servers take a schema and ignore it, so the model may never have seen it.
+            # Some servers accept a schema and ignore it, so the model may never have seen it.
             ask += f" Give JSON that matches this schema: {json.dumps(call_args.output_schema)}"
         correction = UserMessage(f"{lead}: {reason}\n{ask}", internal=True)
         return call_args.replace(messages=(*call_args.messages, *shown, correction))
@@ -31,7 +31,7 @@ class SelfCorrect:
 
 @dataclass(frozen=True, slots=True)
 class RaiseTemperature:
-    """Raise the temperature to `to`, unless it is higher already."""
+    """Raise the temperature to `to`, unless it is already higher."""
 
     to: float
 
@@ -54,7 +54,7 @@ class SwitchModel:
 
 @dataclass(frozen=True, slots=True)
 class RaiseMaxTokens:
-    """Raise `max_tokens` to `to`, unless it is higher already."""
+    """Raise `max_tokens` to `to`, unless it is already higher."""
 
     to: int
 
@@ -70,7 +70,7 @@ class RaiseMaxTokens:
 
 @dataclass(frozen=True, slots=True)
 class RaiseEffort:
-    """Raise the reasoning effort to `to`, unless it is higher already."""
+    """Raise the reasoning effort to `to`, unless it is already higher."""
 
     to: str
 

@@ -1,4 +1,4 @@
-"""`get_response`: ask a model until a strategy accepts its answer."""
+"""`get_response`: asks a model until a strategy accepts its answer."""
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +13,7 @@ from agentloop._providers.client import Client, models_of, one_call_client
 from agentloop._retry.answers import Accepted, ask, judge
 from agentloop._retry.default import Default
 from agentloop._retry.ladder import strategy_and_schema, switched_models
-from agentloop._retry.prompts import Prompt, read_prompt
+from agentloop._retry.prompts import Prompt, parse_prompt
 from agentloop._retry.strategy import RetryStrategy
 from agentloop._types.callbacks import OnEvent, as_emit
 from agentloop._types.calls import (
@@ -39,7 +39,7 @@ ResultT = TypeVar("ResultT", default=str, covariant=True)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Response(Generic[ResultT]):
-    """The accepted answer, and what it took to get."""
+    """The accepted answer, with its attempts and usage."""
 
     text: str
     result: ResultT
@@ -81,22 +81,22 @@ async def get_response(
     Args:
         messages: A string, or a list of messages or `{"role", "content"}` dicts.
         model: "provider:name", or a `Model`.
-        retry_strategy: Judges each answer. Giving up is its job: there is no other cap.
+        retry_strategy: Judges each answer. It must raise to give up: there is no other limit.
         output_type: Its schema is sent. With no strategy, a reply is validated against it and
             may be corrected twice.
         instructions: The system prompt. Leading "system" dicts are added to it.
-        tools: Tools to declare. Calls of them come back in `tool_calls`.
+        tools: Tools to declare. Their calls are returned in `tool_calls`.
         tool_choice: "auto", "none", "required" or a tool's name.
         temperature: Not sent unless set.
-        max_tokens: The most that one reply may hold.
-        effort: How hard to think, from "none" to "max".
+        max_tokens: The maximum length of one reply, in tokens.
+        effort: The reasoning effort, from "none" to "max".
         provider_options: Extra fields for the request's body.
         fallback: Models to try, in order, when the provider fails.
-        deps: What the strategy finds in `call_args.context.deps`.
+        deps: Passed to the strategy as `call_args.context.deps`.
         context: Inside a run, its `Context`. The call then uses the run's client and `deps`,
             and counts towards its usage. Past the run's limits it raises `RunStopped`.
-        on_event: A sync or async function. Given one, the reply is streamed to it.
-        client: Whose connections to use. Without one, they last for this call only.
+        on_event: A sync or async function. If given, the reply is streamed to it.
+        client: The client to use. By default, a new one is opened for this call only.
         validator: Deprecated; see `Default`.
         converter: Deprecated; see `Default`.
         retries: Deprecated; see `Default`.
@@ -114,7 +114,7 @@ async def get_response(
     check_settings(temperature=temperature, max_tokens=max_tokens, effort=effort)
     if not all(isinstance(spec, ToolSpec) for spec in tools):
         raise TypeError("get_response takes declared tools. Wrap each function: tool(function).")
-    system, history = read_prompt(messages)
+    system, history = parse_prompt(messages)
     scope = scope_of(context) if context else None
     call_args = CallArgs(
         model=model,

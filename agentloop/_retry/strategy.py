@@ -1,4 +1,4 @@
-"""The contract between a retry strategy and whatever calls the model."""
+"""`RetryStrategy` and `Behavior`: the interface that every retry strategy implements."""
 
 from abc import ABC, abstractmethod
 from enum import Enum
@@ -19,7 +19,7 @@ class Behavior(Enum):
 
 
 class RetryStrategy(ABC, Generic[T]):
-    """Judges each answer. Keep no state in one: concurrent runs share it."""
+    """Judges each answer. A strategy must be stateless, because concurrent runs share it."""
 
     @abstractmethod
     async def decide(
@@ -28,7 +28,7 @@ class RetryStrategy(ABC, Generic[T]):
         """Accept the output, ask again, or raise to give up.
 
         Args:
-            call_args: Those of the attempt just made, without its reply.
+            call_args: The arguments of the attempt just made, without its reply.
                 `call_args.context.attempts[-1]` describes the attempt.
             attempt_number: The attempt's number, from 0.
             model_output: The text of its reply.

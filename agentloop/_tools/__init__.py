@@ -1,1 +1,1 @@
-"""Turning functions into tools, and running one step's calls."""
+"""Declares functions as tools, and executes their calls."""

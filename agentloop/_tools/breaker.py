@@ -1,4 +1,4 @@
-"""`CircuitBreaker`: what one run learns about a failing tool, the others need not."""
+"""`CircuitBreaker`: stops every run that shares it from calling a tool whose backend is down."""
 
 import math
 import time
@@ -15,7 +15,7 @@ from agentloop._types.stops import Failure
 
 
 @dataclass(slots=True)
-class _State:
+class _CircuitState:
     failures: int = 0
     reason: Failure | None = None
     """Set while the circuit is open."""
@@ -24,15 +24,15 @@ class _State:
 
 
 class CircuitBreaker:
-    """Fails a tool's calls at once, in every run that shares it, while its backend is down.
+    """Fails a tool's calls immediately, in every run that shares it, while its backend is down.
 
     Args:
         failures: How many transient or unfixable failures, with no success between, open a
-            tool's circuit. Fixable ones never count.
+            tool's circuit. Fixable failures never count.
         pause: Seconds until one call is let through as a probe. Its success closes the circuit.
-        key: A function of the `Context`. Each of its values has circuits of its own, so return
-            the tenant where tenants have their own credentials.
-        max_circuits: How many failing circuits are remembered. The least recently used go first.
+        key: A function of the `Context`. Each value that it returns has separate circuits.
+            Return the tenant if tenants have their own credentials.
+        max_circuits: How many failing circuits to keep. The least recently used are dropped.
     """
 
     def __init__(
@@ -45,42 +45,42 @@ class CircuitBreaker:
     ) -> None:
         for name, count in ("failures", failures), ("max_circuits", max_circuits):
             if not isinstance(count, int) or count < 1:
-                raise ValueError(f"{name} is {count!r}. Pass a whole number, 1 or more.")
+                raise ValueError(f"{name} must be a whole number, 1 or more, not {count!r}.")
         if not isinstance(pause, int | float) or not 0 <= pause < math.inf:
-            raise ValueError(f"pause is {pause!r}. Pass a number of seconds, 0 or more.")
+            raise ValueError(f"pause must be a number of seconds, 0 or more, not {pause!r}.")
         if key is not None and not callable(key):
-            raise TypeError("key is a function of the Context, such as lambda c: c.deps.tenant.")
+            raise TypeError("key must be a function of the Context, like lambda c: c.deps.tenant.")
         self._failures = failures
         self._pause = pause
         self._key = key
         self._max_circuits = max_circuits
-        self._circuits: OrderedDict[tuple[str, Hashable], _State] = OrderedDict()
+        self._circuits: OrderedDict[tuple[str, Hashable], _CircuitState] = OrderedDict()
 
     def _circuit(self, tool: str, context: Context) -> "Circuit":
         return Circuit(self, (tool, self._key(context) if self._key else None))
 
-    def _count(self, key: tuple[str, Hashable], failure: Failure, *, probe: bool) -> None:
-        circuit = self._circuits.setdefault(key, _State())
+    def _count_failure(self, key: tuple[str, Hashable], failure: Failure, *, probe: bool) -> None:
+        circuit = self._circuits.setdefault(key, _CircuitState())
         self._circuits.move_to_end(key)
         if len(self._circuits) > self._max_circuits:
             self._circuits.popitem(last=False)
         circuit.failures += 1
         if probe or (circuit.reason is None and circuit.failures >= self._failures):
-            circuit.reason = replace(failure, exception=None)  # a traceback holds its run
+            circuit.reason = replace(failure, exception=None)  # a traceback keeps its run alive
             circuit.probe_at = time.monotonic() + self._pause
             _log.warning("circuit_opened", tool=key[0], error=failure.message, seconds=self._pause)
 
 
 @dataclass(slots=True)
 class Circuit:
-    """One try's view of its circuit."""
+    """The circuit of one tool, as used by one try."""
 
     breaker: CircuitBreaker
     key: tuple[str, Hashable]
-    probed: _State | None = None
+    probed: _CircuitState | None = None
 
     def refusal(self) -> Failure | None:
-        """The failure to give at once, if the call may not run."""
+        """The failure to return immediately if the circuit is open, or else None."""
         state = self.breaker._circuits.get(self.key)
         if state is None or state.reason is None:
             return None
@@ -100,14 +100,14 @@ class Circuit:
         )
 
     def admit(self) -> Failure | None:
-        """The same, just before the call runs. A call that is let through must `report`."""
+        """Like `refusal`, but claims the probe. Call `report` after a call that is admitted."""
         refusal, state = self.refusal(), self.breaker._circuits.get(self.key)
         if refusal is None and state and state.reason:
             state.probing, self.probed = True, state
         return refusal
 
     def report(self, outcome: ToolFinished | None) -> None:
-        """A cancelled or fixable call says nothing of the backend: the next call may probe."""
+        """Record the outcome. After a cancellation or a fixable error, the next call may probe."""
         if self.probed:
             self.probed.probing = False
         if outcome is None:
@@ -116,11 +116,11 @@ class Circuit:
             circuit = self.breaker._circuits.pop(self.key, None)
             if circuit and circuit.reason:
                 _log.info("circuit_closed", tool=self.key[0])
-        elif outcome.error and _blames_backend(outcome.error):
-            self.breaker._count(self.key, outcome.error, probe=self.probed is not None)
+        elif outcome.error and _is_backend_failure(outcome.error):
+            self.breaker._count_failure(self.key, outcome.error, probe=self.probed is not None)
 
 
-def _blames_backend(failure: Failure) -> bool:
-    """A sub-agent that reaches a limit after a payment is unfixable, though nothing is down."""
+def _is_backend_failure(failure: Failure) -> bool:
+    """A sub-agent that reaches a limit after a payment is unfixable, but no backend is down."""
     cause = failure.exception.__cause__ if failure.exception else None
     return failure.severity is not Severity.FIXABLE and not isinstance(cause, FixableError)

@@ -1,4 +1,4 @@
-"""Splitting a docstring into a tool's description and the notes on its parameters."""
+"""Splits a docstring into a tool's description and the descriptions of its parameters."""
 
 import inspect
 import re
@@ -15,10 +15,10 @@ _PARAMETER_SECTIONS = "|".join(
 )
 
 
-def read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
-    """All that is not about a parameter stays in the description: a warning may come last."""
+def parse_docstring(docstring: str) -> tuple[str, dict[str, str]]:
+    """Everything but the parameter sections stays in the description, even what follows them."""
     text = inspect.cleandoc(docstring)
-    if re.match(rf"{_HEADING}:\n\S", text):  # on the opening line, it lost its entries' indent
+    if re.match(rf"{_HEADING}:\n\S", text):  # cleandoc removed the indent of the entries
         text = text.replace("\n", "\n    ")
     if "\n" not in text and not text.startswith(":"):
         return text, {}
@@ -27,8 +27,7 @@ def read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
         return text, {}
     import docstring_parser
 
-    listing = "\n".join(sections)
-    listing = re.sub(rf"\nKeyword {_HEADING}:", "", listing).removeprefix("Keyword ")
+    listing = re.sub(rf"\nKeyword {_HEADING}:", "", "\n".join(sections)).removeprefix("Keyword ")
     try:
         parameters = docstring_parser.parse(f"\n{listing}").params
     except docstring_parser.ParseError:
@@ -40,6 +39,6 @@ def read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
         if parameter.description
     }
     if not notes or not all(name.lstrip("\\*").isidentifier() for name in notes):
-        return text, {}  # it was misread, and the model can make more of it as it stands
+        return text, {}  # it was parsed wrongly, so give the model the original text
     rest = re.sub(_PARAMETER_SECTIONS, "", text, flags=re.MULTILINE)
     return re.sub(r"\n{3,}", "\n\n", rest).strip(), notes

@@ -1,9 +1,9 @@
-"""`ToolExecutor`: one tool call, from its arguments to its outcome.
+"""`ToolExecutor`: validates, runs and retries a tool call, and returns its outcome.
 
 After a transient failure:
 
     idempotent=True    the call is repeated here, with backoff, and the model is not asked
-    idempotent=None    the model is told, and its next call of the tool waits out the backoff
+    idempotent=None    the model is told, and its next call of the tool waits for the backoff
     idempotent=False   the call may have taken effect, so the failure is unfixable
 
 A transient failure that has used up its tries is unfixable.
@@ -23,8 +23,8 @@ from agentloop._taxonomy.builtin import timed_out
 from agentloop._taxonomy.registry import ErrorRegistry
 from agentloop._tools import outcomes
 from agentloop._tools.breaker import CircuitBreaker
-from agentloop._tools.invoke import Invocation, invoke
-from agentloop._tools.threads import Slot
+from agentloop._tools.invocation import Invocation, invoke
+from agentloop._tools.threads import ThreadSlot
 from agentloop._tools.tool import Tool
 from agentloop._types.context import Context
 from agentloop._types.events import ToolFinished
@@ -36,11 +36,11 @@ from agentloop._types.stops import Failure
 
 
 @dataclass(slots=True)
-class _Tries:
-    """One run's memory of one tool."""
+class _RetryState:
+    """The retry state of one tool in one run."""
 
     used: int = 0
-    """Earlier steps in a row in which the tool failed transiently and never succeeded."""
+    """Consecutive earlier steps in which the tool failed transiently and never succeeded."""
     not_before: float = 0
     withdrawn: Failure | None = None
     failed_in_step: bool = False
@@ -49,13 +49,13 @@ class _Tries:
 
 @dataclass(slots=True)
 class ToolExecutor:
-    """Makes one run's tool calls."""
+    """Executes one run's tool calls."""
 
     errors: ErrorRegistry
     breaker: CircuitBreaker | None
     max_result_chars: int | None
     deadline: float
-    _tries: defaultdict[str, _Tries] = field(default_factory=lambda: defaultdict(_Tries))
+    _tries: defaultdict[str, _RetryState] = field(default_factory=lambda: defaultdict(_RetryState))
 
     async def call(
         self,
@@ -70,7 +70,7 @@ class ToolExecutor:
         if tries.withdrawn:
             return outcomes.withdrawn(call, tries.withdrawn)
         while True:
-            outcome, invocation = await self._try(tool, call, context, starting)
+            outcome, invocation = await self._try_once(tool, call, context, starting)
             if invocation is None and (recovered or failures):
                 outcome = outcomes.after_earlier_try(outcome)
             if outcome.error is None:
@@ -98,16 +98,16 @@ class ToolExecutor:
             tries.used = 0 if tries.succeeded_in_step else tries.used + tries.failed_in_step
             tries.failed_in_step = tries.succeeded_in_step = False
 
-    async def _try(
+    async def _try_once(
         self, tool: Tool, call: ToolCall, context: Context, starting: Callable[[], Awaitable[None]]
     ) -> tuple[ToolFinished, Invocation | None]:
-        """One try's outcome. There is no invocation if the function was not called."""
+        """Returns the outcome and the invocation, which is None if the function was not called."""
         try:
-            valid = tool._validate(call.arguments)  # again, since a try may have changed its copy
+            valid = tool._validate(call.arguments)  # each try gets a fresh copy of the arguments
         except ValidationError as error:
             return outcomes.invalid_arguments(call, problems(error)), None
         except Exception as error:  # from one of the user's validators
-            return outcomes.failed(call, self._judge(tool, call, error)[0]), None
+            return outcomes.failed(call, self._classify(tool, call, error)[0]), None
 
         circuit = self.breaker._circuit(tool.name, context) if self.breaker else None
         if circuit and (refusal := circuit.refusal()):
@@ -115,18 +115,18 @@ class ToolExecutor:
         not_before = self._tries[tool.name].not_before
         if not_before and (wait := not_before - asyncio.get_running_loop().time()) > 0:
             await asyncio.sleep(wait)
-        async with Slot(needed=tool._threaded) as slot:  # this wait does not use up the timeout
+        async with ThreadSlot(needed=tool._threaded) as slot:  # the timeout starts after this
             if circuit and (refusal := circuit.admit()):  # it may have opened during either wait
                 return outcomes.failed(call, refusal), None
-            evidence = None
+            reported = None
             try:
                 await starting()
                 invocation = await invoke(tool, tool._bind(valid, context), slot)
                 outcome, may_have_run = self._outcome(tool, call, invocation)
-                evidence = None if invocation.interrupted else outcome
+                reported = None if invocation.interrupted else outcome
             finally:
                 if circuit:
-                    circuit.report(evidence)
+                    circuit.report(reported)
         if tool.idempotent is False and may_have_run and outcome.error:
             outcome = outcomes.failed(call, _mark_outcome_unknown(outcome.error))
         return outcome, invocation
@@ -141,44 +141,43 @@ class ToolExecutor:
             error = TimeoutError(f"no result after {tool.timeout:g} s. It may have taken effect.")
             verdict = self.errors._registered(error, tool.name) or timed_out(call.arguments)
             advice = "If it needs longer, raise its tool(timeout=)."
-            return outcomes.failed(
-                call, replace(_failure(tool, error, verdict), advice=advice)
-            ), True
+            failure = replace(_failure_from(tool, error, verdict), advice=advice)
+            return outcomes.failed(call, failure), True
         if invocation.exception is not None:
-            failure, unknown = self._judge(tool, call, invocation.exception)
+            failure, unknown = self._classify(tool, call, invocation.exception)
             return outcomes.failed(call, failure), unknown or failure.severity is Severity.TRANSIENT
         try:
             return outcomes.succeeded(call, invocation.value, self.max_result_chars), True
         except Exception as error:
-            return outcomes.failed(call, self._judge(tool, call, error)[0]), True
+            return outcomes.failed(call, self._classify(tool, call, error)[0]), True
 
-    def _judge(self, tool: Tool, call: ToolCall, error: BaseException) -> tuple[Failure, bool]:
+    def _classify(self, tool: Tool, call: ToolCall, error: BaseException) -> tuple[Failure, bool]:
         """The failure, and whether the call's outcome is unknown."""
         inner = error.error if isinstance(error, RunStopped) else None
         if inner and inner.severity is Severity.UNFIXABLE:
             rule = f"its agent stopped on the tool {inner.tool!r}, where {inner.rule}"
             return replace(inner, tool=tool.name, rule=rule), False
         verdict = self.errors.classify(error, tool=tool.name, arguments=call.arguments)
-        return _failure(tool, error, verdict), verdict.outcome_unknown
+        return _failure_from(tool, error, verdict), verdict.outcome_unknown
 
-    def _schedule_retry(self, tries: _Tries, failure: Failure, used: int) -> Failure:
+    def _schedule_retry(self, tries: _RetryState, failure: Failure, used: int) -> Failure:
         """Set the time of the next try, or make the failure unfixable."""
         now = asyncio.get_running_loop().time()
-        asked = failure.retry_after or 0
+        delay = failure.retry_after or 0
         if used >= self.errors.tries:
-            return _give_up(failure, f"it still failed on try {used} of {self.errors.tries}")
-        if asked > MAX_WAIT:
-            return _give_up(failure, f"it asks for a wait of {asked:g} s, over {MAX_WAIT} s")
-        if asked and now + asked > self.deadline:
-            return _give_up(failure, f"it asks for a wait of {asked:g} s, past the run's deadline")
-        wait = backoff(self.errors.backoff, used) if failure.retry_after is None else asked
+            return _make_unfixable(failure, f"it still failed on try {used} of {self.errors.tries}")
+        if delay > MAX_WAIT:
+            return _make_unfixable(failure, f"its retry delay, {delay:g} s, is over {MAX_WAIT} s")
+        if delay and now + delay > self.deadline:
+            return _make_unfixable(failure, f"a {delay:g} s wait would pass the run's deadline")
+        wait = backoff(self.errors.backoff, used) if failure.retry_after is None else delay
         tries.not_before = max(tries.not_before, now + wait)
-        said = {"tool": failure.tool, "error": failure.message, "rule": failure.rule}
-        _log.info("tool_backoff", **said, tries_used=used, seconds=round(wait, 3))
+        fields = {"tool": failure.tool, "error": failure.message, "rule": failure.rule}
+        _log.info("tool_backoff", **fields, tries_used=used, seconds=round(wait, 3))
         return failure
 
     def _withdraw(self, tools: Mapping[str, Tool], tool: Tool, failure: Failure) -> bool:
-        """Withdraw an optional tool, or one that only text speaks against if another is left."""
+        """Withdraw an optional tool, or one judged only by error text if another is left."""
         others = (name for name in tools if name != tool.name and not self._tries[name].withdrawn)
         if not (tool.optional or (failure.from_text and any(others))):
             return False
@@ -187,7 +186,7 @@ class ToolExecutor:
         return True
 
 
-def _failure(tool: Tool, error: BaseException, verdict: Verdict) -> Failure:
+def _failure_from(tool: Tool, error: BaseException, verdict: Verdict) -> Failure:
     kind = type(error).__name__
     other = "UNFIXABLE" if verdict.severity is Severity.FIXABLE else "FIXABLE"
     return Failure(
@@ -210,11 +209,11 @@ def _mark_outcome_unknown(failure: Failure) -> Failure:
         return failure
     why = "the call may have taken effect, and the tool is declared idempotent=False"
     return replace(
-        _give_up(failure, why),
+        _make_unfixable(failure, why),
         message=f"{failure.message}\nThe call may have taken effect. Do not repeat it.",
         advice="Find out whether it took effect, then call resume().",
     )
 
 
-def _give_up(failure: Failure, why: str) -> Failure:
+def _make_unfixable(failure: Failure, why: str) -> Failure:
     return replace(failure, severity=Severity.UNFIXABLE, rule=f"{failure.rule}; {why}")

@@ -1,4 +1,4 @@
-"""Turning what a call did into the result that the model is shown."""
+"""Builds the result that the model is shown for each way in which a call can end."""
 
 import difflib
 import json
@@ -21,11 +21,11 @@ from agentloop._types.stops import Failure
 
 DENIED, SKIPPED = "Denied", "Skipped"
 TEMPORARY = "This error is temporary. You can retry the call."
-_UNKNOWN = (
+_OUTCOME_UNKNOWN = (
     "this call was stopped before it reported back, so its outcome is unknown. "
     "It may have taken effect: check before repeating it."
 )
-_BUGS = KeyError, IndexError, AttributeError, NameError, TypeError, AssertionError
+_LIKELY_BUGS = KeyError, IndexError, AttributeError, NameError, TypeError, AssertionError
 
 
 def succeeded(call: ToolCall, value: object, max_chars: int | None) -> ToolFinished:
@@ -60,11 +60,11 @@ def unknown_tool(call: ToolCall, names: Collection[str]) -> ToolFinished:
     near = difflib.get_close_matches(name, names, n=1)
     hint = f"Did you mean {near[0]!r}? " if near else ""
     listing = f"The tools are: {', '.join(names)}." if names else "No tools are available."
-    return _mistake(call, "UnknownTool", f"there is no tool named {name!r}. {hint}{listing}")
+    return _invalid_call(call, "UnknownTool", f"there is no tool named {name!r}. {hint}{listing}")
 
 
 def invalid_arguments(call: ToolCall, problem: str) -> ToolFinished:
-    return _mistake(call, "InvalidArguments", f"{problem.rstrip('.')}. The tool did not run.")
+    return _invalid_call(call, "InvalidArguments", f"{problem.rstrip('.')}. The tool did not run.")
 
 
 def malformed_arguments(call: ToolCall, text: str) -> ToolFinished:
@@ -83,12 +83,12 @@ def cut_off(call: ToolCall) -> ToolFinished:
 
 
 def skipped(call: ToolCall, why: str) -> ToolFinished:
-    return _not_a_failure(call, SKIPPED, f"this call did not run, because {why}.")
+    return _error_without_verdict(call, SKIPPED, f"this call did not run, because {why}.")
 
 
 def interrupted(call: ToolCall, tool: Tool | None) -> ToolFinished:
-    """If the call must not happen twice, this ends the run, so that a person can look."""
-    outcome = _not_a_failure(call, "Interrupted", _UNKNOWN)
+    """If the call must not happen twice, this ends the run, so that a person can check it."""
+    outcome = _error_without_verdict(call, "Interrupted", _OUTCOME_UNKNOWN)
     if tool is None or tool.idempotent is not False:
         return outcome
     failure = Failure(
@@ -107,18 +107,20 @@ def after_earlier_try(refusal: ToolFinished) -> ToolFinished:
     call, failure = refusal.call, refusal.error
     if failure is None or failure.severity is not Severity.UNFIXABLE:
         return interrupted(call, None)
-    return failed(call, replace(failure, message=f"{failure.error_type}: {_UNKNOWN}"))
+    return failed(call, replace(failure, message=f"{failure.error_type}: {_OUTCOME_UNKNOWN}"))
 
 
 def denied(call: ToolCall, reason: str) -> ToolFinished:
     reason = reason and f"Reason: {reason}"
-    return _not_a_failure(call, DENIED, f"this call was not approved, and did not run. {reason}")
+    return _error_without_verdict(
+        call, DENIED, f"this call was not approved, and did not run. {reason}"
+    )
 
 
 def log_failure(failure: Failure) -> None:
-    """One line for each failed call. A likely bug in the tool is a warning, with its frames."""
+    """Log a failed call. A likely bug in the tool is logged as a warning, with its frames."""
     error, fixable = failure.exception, failure.severity is Severity.FIXABLE
-    bug = not failure.recognised or (fixable and type(error) in _BUGS)
+    bug = not failure.recognised or (fixable and type(error) in _LIKELY_BUGS)
     # Source lines and locals are left out, because either may hold a secret.
     frames = [
         f"{frame.f_code.co_filename}:{line} in {frame.f_code.co_name}"
@@ -136,7 +138,7 @@ def log_failure(failure: Failure) -> None:
     )
 
 
-def _mistake(call: ToolCall, error_type: str, text: str) -> ToolFinished:
+def _invalid_call(call: ToolCall, error_type: str, text: str) -> ToolFinished:
     failure = Failure(
         tool=call.name,
         error_type=error_type,
@@ -147,7 +149,7 @@ def _mistake(call: ToolCall, error_type: str, text: str) -> ToolFinished:
     return failed(call, failure)
 
 
-def _not_a_failure(call: ToolCall, error_type: str, text: str) -> ToolFinished:
+def _error_without_verdict(call: ToolCall, error_type: str, text: str) -> ToolFinished:
     content = f"{error_type}: {text}".rstrip()
     result = ToolResult(
         tool_call_id=call.id, tool=call.name, content=content, is_error=True, error_type=error_type

@@ -1,4 +1,4 @@
-"""Reading a Python callable as a schema, a validator and a way to call it."""
+"""Derives a JSON Schema and a validator from a callable's signature, and binds arguments to it."""
 
 import copy
 import functools
@@ -11,8 +11,8 @@ from typing import Annotated, Any, NotRequired
 from pydantic_core import PydanticSerializationError, to_json
 from typing_extensions import TypedDict, Unpack
 
-from agentloop._tools.docstrings import read_docstring
-from agentloop._tools.hints import resolve
+from agentloop._tools.docstrings import parse_docstring
+from agentloop._tools.type_hints import resolve_hint
 from agentloop._types.context import Context
 from agentloop._types.schemas import adapter_and_schema
 
@@ -20,28 +20,28 @@ Parameter = inspect.Parameter
 
 
 class Signature:
-    """A callable's parameters. Everything slow happens here, once."""
+    """A callable's parameters. The slow work of inspecting them is done once, on creation."""
 
     def __init__(self, function: Callable[..., Any], tool: str) -> None:
         self._tool = tool
-        source, bound = innermost(function)
-        self.description, notes = read_docstring(_docstring(function, source))
+        source, bound = unwrap_callable(function)
+        self.description, notes = parse_docstring(_docstring(function, source))
         self._context: list[str] = []
         self._positional: list[str] = []
         fields: dict[str, Any] = {}
         extra = None
         for name, parameter in self._parameters(function).items():
-            if name in bound:  # what a partial has bound is not the model's to change
+            if name in bound:  # the model must not override an argument that a partial has bound
                 continue
-            hint = resolve(parameter, source, tool)
+            hint = resolve_hint(parameter, source, tool)
             if parameter.kind is Parameter.POSITIONAL_ONLY:
                 self._positional.append(name)
             if hint is Context:
                 self._context.append(name)
             elif parameter.kind is not Parameter.VAR_KEYWORD:
-                fields[name] = _field(hint, parameter.default, notes.get(name))
+                fields[name] = _annotated_field(hint, parameter.default, notes.get(name))
             elif typing.get_origin(hint) in (typing.Unpack, Unpack):
-                fields |= _members(*typing.get_args(hint))
+                fields |= _unpacked_fields(*typing.get_args(hint))
             else:
                 extra = hint if _has_schema(hint) else Any
         self._hidden = frozenset((*bound, *self._context) if extra else ())
@@ -83,11 +83,11 @@ class Signature:
 
     def _compile(self, fields: dict[str, Any], extra: Any) -> tuple[Any, dict[str, Any]]:
         try:
-            adapter, schema = adapter_and_schema(_record(fields, extra))
+            adapter, schema = adapter_and_schema(_typed_dict(fields, extra))
         except TypeError as error:
-            culprit = next((n for n in fields if not _has_schema(fields[n])), "?")
+            name = next((n for n in fields if not _has_schema(fields[n])), "?")
             raise TypeError(
-                f"Tool {self._tool!r}: parameter {culprit!r} has no JSON schema ({error}). Give it "
+                f"Tool {self._tool!r}: parameter {name!r} has no JSON schema ({error}). Give it "
                 "a type that JSON can hold. To pass your own object, take a Context[Deps] "
                 "parameter and run with deps=, or bind it with functools.partial."
             ) from None
@@ -99,8 +99,8 @@ class Signature:
         return adapter, schema
 
 
-def innermost(function: Any) -> tuple[Any, set[str]]:
-    """What a callable comes down to, and the keywords that partials have bound on the way."""
+def unwrap_callable(function: Any) -> tuple[Any, set[str]]:
+    """The function inside any partials and decorators, and the keywords that partials bind."""
     bound: set[str] = set()
     while True:
         if isinstance(function, functools.partial):
@@ -122,7 +122,7 @@ def _docstring(function: Any, source: Any) -> str:
     return (source.__doc__ if isinstance(source, type) else inspect.getdoc(source)) or ""
 
 
-def _field(hint: Any, default: Any, note: str | None) -> Any:
+def _annotated_field(hint: Any, default: Any, note: str | None) -> Any:
     from pydantic.fields import Field, FieldInfo
 
     bare, *metadata = typing.get_args(hint) if typing.get_origin(hint) is Annotated else (hint,)
@@ -136,14 +136,14 @@ def _field(hint: Any, default: Any, note: str | None) -> Any:
     return Annotated[(bare, *metadata)] if metadata else bare
 
 
-def _members(record: Any) -> dict[str, Any]:
+def _unpacked_fields(record: Any) -> dict[str, Any]:
     """The parameters that `**keywords: Unpack[record]` stands for."""
     hints = typing.get_type_hints(record, include_extras=True)
     return {n: NotRequired[h] if n in record.__optional_keys__ else h for n, h in hints.items()}
 
 
-def _record(fields: dict[str, Any], extra: Any = None) -> Any:
-    """`extra` is the type of any further keywords, if there may be some."""
+def _typed_dict(fields: dict[str, Any], extra: Any = None) -> Any:
+    """`extra` is the type of additional keyword arguments, or None if they are forbidden."""
     # Unlike a model, a TypedDict allows any parameter name, and validates straight to a dict.
     make: Any = TypedDict
     record = make("Arguments", fields, **({"extra_items": extra} if extra else {}))
@@ -153,7 +153,7 @@ def _record(fields: dict[str, Any], extra: Any = None) -> Any:
 
 def _has_schema(annotation: Any) -> bool:
     try:
-        adapter_and_schema(_record({"value": annotation}))
+        adapter_and_schema(_typed_dict({"value": annotation}))
     except TypeError:
         return False
     return True

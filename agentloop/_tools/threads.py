@@ -1,7 +1,7 @@
 """Threads for sync tools.
 
 anyio's and asyncio's pools are joined at exit, so one abandoned call would keep the process alive
-for good. These threads are daemons, and a call's slot is free as soon as nobody waits for it.
+forever. These threads are daemons, and a call's slot is freed when its caller stops waiting.
 """
 
 import asyncio
@@ -29,14 +29,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-class Slot:
-    """A sync call's place among the MAX_THREADS. An async call needs none, and never waits."""
+class ThreadSlot:
+    """One of the MAX_THREADS slots, held by a sync call. An async call does not need one."""
 
     def __init__(self, *, needed: bool) -> None:
         self._needed = needed
         self._taken_from: asyncio.Semaphore | None = None
 
-    async def __aenter__(self) -> "Slot":
+    async def __aenter__(self) -> "ThreadSlot":
         if self._needed:
             slots = _slots.get(None)
             if slots is None:
@@ -54,24 +54,24 @@ class Slot:
             self._taken_from = None
 
 
-async def in_thread(function: Callable[[], Any]) -> _Outcome:
-    """What the function returned or raised. Cancelling this abandons the thread."""
+async def run_in_thread(function: Callable[[], Any]) -> _Outcome:
+    """Returns the function's value and exception. Cancelling this abandons the thread."""
     future: asyncio.Future[_Outcome] = asyncio.get_running_loop().create_future()
     try:
         inbox = _idle.pop()
     except IndexError:
         inbox = SimpleQueue()
-        threading.Thread(target=_work, args=(inbox,), name="agentloop tool", daemon=True).start()
+        threading.Thread(target=_worker, args=(inbox,), name="agentloop tool", daemon=True).start()
     inbox.put((future, functools.partial(contextvars.copy_context().run, function)))
     return await future
 
 
-def _work(inbox: SimpleQueue[_Job]) -> None:
+def _worker(inbox: SimpleQueue[_Job]) -> None:
     while True:
         try:
             future, function = inbox.get(timeout=_IDLE_SECONDS)
         except Empty:
-            with contextlib.suppress(ValueError):  # already taken: a job is on its way
+            with contextlib.suppress(ValueError):  # a caller has just claimed this thread
                 _idle.remove(inbox)
                 return
             continue
@@ -82,10 +82,10 @@ def _work(inbox: SimpleQueue[_Job]) -> None:
             outcome = None, error
         _idle.append(inbox)  # before reporting, so that the caller's next call reuses this thread
         with contextlib.suppress(RuntimeError):  # the event loop has closed
-            future.get_loop().call_soon_threadsafe(_deliver, future, outcome)
+            future.get_loop().call_soon_threadsafe(_set_outcome, future, outcome)
         del future, function, outcome  # an idle thread must not keep a run's deps alive
 
 
-def _deliver(future: asyncio.Future[_Outcome], outcome: _Outcome) -> None:
+def _set_outcome(future: asyncio.Future[_Outcome], outcome: _Outcome) -> None:
     if not future.done():
         future.set_result(outcome)

@@ -1,4 +1,4 @@
-"""`tool`: a function, with what the loop must know to run it safely."""
+"""`Tool` and `tool`: a function, with the settings that the loop needs to run it safely."""
 
 import dataclasses
 import functools
@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeAlias, TypedDict, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
-from agentloop._tools.signature import Signature, innermost
+from agentloop._tools.signature import Signature, unwrap_callable
 from agentloop._types.callbacks import MaybeAwaitable
 from agentloop._types.calls import ToolSpec
 from agentloop._types.context import Context
@@ -22,6 +22,10 @@ ApprovalRule: TypeAlias = bool | Callable[[dict[str, Any], Context], MaybeAwaita
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 """The tool names that every provider accepts."""
+_OPTION_TYPES: dict[str, tuple[Any, str]] = {
+    "idempotent": (bool | None, "True, False or None"),
+    "description": (str, "a string"),
+} | dict.fromkeys(["sequential", "optional", "polls"], (bool, "True or False"))
 
 
 class ToolOptions(TypedDict, total=False):
@@ -37,7 +41,7 @@ class ToolOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Tool(ToolSpec, Generic[P, R]):
-    """What `tool` makes. Calling it calls the function, with no validation."""
+    """A declared tool, as `tool` returns it. Calling it calls the function, with no validation."""
 
     function: Callable[P, R]
     idempotent: bool | None = None
@@ -47,7 +51,7 @@ class Tool(ToolSpec, Generic[P, R]):
     polls: bool = False
     needs_approval: ApprovalRule = False
     _signature: Signature | None = None
-    """None where the schema came from elsewhere: `function(arguments)` then gets them unchecked."""
+    """None if the schema came from elsewhere. The function then gets one unvalidated dict."""
     _grace: float | None = 3
     """Seconds that a cancelled call gets to clean up, before it is abandoned."""
     _threaded: bool = field(init=False)
@@ -64,13 +68,9 @@ class Tool(ToolSpec, Generic[P, R]):
             raise ValueError(
                 f"Tool {self.name!r} has timeout={self.timeout!r}. Pass seconds above 0, or None."
             )
-        if not isinstance(self.idempotent, bool | None):
-            raise TypeError(f"Tool {self.name!r}: idempotent is True, False or None.")
-        for flag in "sequential", "optional", "polls":
-            if not isinstance(getattr(self, flag), bool):
-                raise TypeError(f"Tool {self.name!r}: {flag} is True or False.")
-        if not isinstance(self.description, str):
-            raise TypeError(f"Tool {self.name!r}: description is one string.")
+        for option, (kind, words) in _OPTION_TYPES.items():
+            if not isinstance(value := getattr(self, option), kind):
+                raise TypeError(f"Tool {self.name!r}: {option} must be {words}, not {value!r:.80}.")
         if not isinstance(self.needs_approval, bool):
             _check_predicate(self.name, self.needs_approval)
         object.__setattr__(self, "_threaded", not _is_async(self.function))
@@ -91,7 +91,7 @@ class Tool(ToolSpec, Generic[P, R]):
         return self._signature.bind(function, valid, context)
 
 
-class _Method(Tool[P, R]):
+class _MethodTool(Tool[P, R]):
     """A tool declared in a class body. Reading it from an instance binds `self`."""
 
     def __get__(self, instance: object, owner: type | None = None) -> Tool[..., R]:
@@ -123,13 +123,13 @@ def tool(
 
     Args:
         fn: A sync or async callable. Its type hints and docstring give the schema.
-        name: By default, the function's.
+        name: By default, the function's name.
         description: By default, the docstring.
         idempotent: True if a call can safely be repeated, False if it must not happen twice.
         timeout: Seconds that one call may take, or None.
         sequential: Run it alone and in order, and skip the step's later calls if it fails.
-        optional: On an unfixable error, withdraw the tool and let the run go on.
-        polls: Calling it again and again for the same result is progress.
+        optional: On an unfixable error, withdraw the tool and let the run continue.
+        polls: Repeated calls with the same result count as progress.
         needs_approval: Hold each call for a person: True, or a sync or async predicate on the
             validated arguments and the `Context`.
     """
@@ -137,24 +137,24 @@ def tool(
     def declare(function: Callable[..., Any]) -> Tool:
         if isinstance(function, Tool):
             raise TypeError(
-                f"{function.name!r} is a tool already. To change its settings, use "
+                f"{function.name!r} is already a tool. To change its settings, use "
                 "dataclasses.replace(the_tool, timeout=...)."
             )
         unbound = isinstance(function, classmethod) or _is_unbound_method(function)
         plain = function.__func__ if isinstance(function, classmethod | staticmethod) else function
         if not callable(plain):
-            raise TypeError(f"{function!r} is not callable. Pass a function; name= names it.")
-        source, _ = innermost(plain)
+            raise TypeError(f"{function!r} is not callable. Pass a function, and name= if needed.")
+        source, _ = unwrap_callable(plain)
         if isinstance(inner := getattr(source, "__self__", None), Tool):
             raise TypeError(
                 f"This wraps the tool {inner.name!r}, whose settings would be lost. Apply tool() "
                 f"last: put @tool above other decorators, or wrap {inner.name}.function."
             )
-        tool_name = _name_of(plain, source) if name is None else name
-        if _yields(plain, source):
+        tool_name = _default_name(plain, source) if name is None else name
+        if _is_generator(plain, source):
             raise TypeError(f"Tool {tool_name!r} is a generator. Return the whole result instead.")
         signature = Signature(functools.partial(plain, None) if unbound else plain, tool_name)
-        return (_Method if unbound else Tool)(
+        return (_MethodTool if unbound else Tool)(
             name=tool_name,
             description=signature.description if description is None else description,
             parameters=signature.schema,
@@ -173,19 +173,19 @@ def tool(
 
 def tools_by_name(given: Iterable[Callable[..., Any]]) -> dict[str, Tool]:
     if callable(given) or isinstance(given, str):
-        raise TypeError("tools is a list. Write tools=[...], even for one.")
+        raise TypeError("tools must be a list. Write tools=[...], even for one tool.")
     tools: dict[str, Tool] = {}
     for each in given:
         if isinstance(each, list | tuple):
-            raise TypeError("tools holds a list. Unpack it: tools=[own_tool, *other_tools].")
-        if inspect.ismethod(each) and isinstance(each.__func__, _Method):
+            raise TypeError(
+                "tools contains a nested list. Unpack it: tools=[own_tool, *other_tools]."
+            )
+        if inspect.ismethod(each) and isinstance(each.__func__, _MethodTool):
             each = each.__func__.__get__(each.__self__)  # @classmethod over @tool, on Python 3.13
         if not callable(each):
-            raise TypeError(
-                f"{each!r:.80} is not callable. List the functions themselves in tools."
-            )
+            raise TypeError(f"{each!r:.80} is not callable. Put functions in tools.")
         declared = each if isinstance(each, Tool) else tool(each)
-        if isinstance(declared, _Method):
+        if isinstance(declared, _MethodTool):
             raise TypeError(
                 f"Tool {declared.name!r} is a method with no instance. "
                 "Pass instance.method, not Class.method."
@@ -198,7 +198,7 @@ def tools_by_name(given: Iterable[Callable[..., Any]]) -> dict[str, Tool]:
     return tools
 
 
-def _name_of(function: Any, source: Any) -> str:
+def _default_name(function: Any, source: Any) -> str:
     name: str = getattr(function, "__name__", None) or source.__name__
     return type(source.__self__).__name__ if name == "__call__" else name
 
@@ -224,8 +224,8 @@ def _is_async(function: Any) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(function.__call__)
 
 
-def _yields(function: Any, source: Any) -> bool:
-    if not inspect.isroutine(function):  # a decorator, on the other hand, may collect the items
+def _is_generator(function: Any, source: Any) -> bool:
+    if not inspect.isroutine(function):  # a decorator is not unwrapped: it may collect the items
         function = source
     return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 
@@ -235,5 +235,5 @@ def _check_predicate(name: str, predicate: Any) -> None:
         inspect.signature(predicate).bind(None, None)
     except TypeError:
         raise TypeError(
-            f"Tool {name!r}: needs_approval is True, False or a function (arguments, context)."
+            f"Tool {name!r}: needs_approval must be True, False or a function (arguments, context)."
         ) from None

@@ -1,1 +1,1 @@
-"""Values, exceptions and protocols: what every other layer speaks in."""
+"""The values, exceptions and protocols that every other layer uses."""

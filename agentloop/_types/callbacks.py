@@ -1,4 +1,4 @@
-"""Calling a user's function that may be sync or async."""
+"""Calls a user's function that may be sync or async."""
 
 import inspect
 from collections.abc import Awaitable, Callable
@@ -20,7 +20,7 @@ def as_emit(on_event: OnEvent | None) -> Emit | None:
     if on_event is None or inspect.iscoroutinefunction(on_event):
         return on_event
     if not callable(on_event):
-        raise TypeError(f"on_event is a function of one event, not a {type(on_event).__name__}.")
+        raise TypeError(f"on_event must be a function, not a {type(on_event).__name__}.")
 
     async def emit(event: Event) -> None:
         outcome = on_event(event)

@@ -1,4 +1,4 @@
-"""One model call: what goes in, what comes out, and the protocol between them."""
+"""The arguments and the reply of one model call, and the `Model` protocol."""
 
 import dataclasses
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -38,7 +38,7 @@ class CallArgs:
     temperature: float | None = None
     max_tokens: int | None = None
     effort: str | None = None
-    """How hard to think: "none", "minimal", "low", "medium", "high", "xhigh" or "max"."""
+    """The reasoning effort: "none", "minimal", "low", "medium", "high", "xhigh" or "max"."""
     output_schema: Mapping[str, Any] | None = None
     provider_options: Mapping[str, Any] = field(default_factory=dict)
     """Extra fields for the request's body."""
@@ -71,7 +71,7 @@ class Reply:
 
 
 class Model(Protocol):
-    """Anything that can answer a request. Wherever one is asked for, "provider:name" works too."""
+    """Anything that can answer a request. A "provider:name" string can be used instead."""
 
     @property
     def name(self) -> str: ...
@@ -87,18 +87,18 @@ def name_of(model: str | Model) -> str:
 def check_settings(
     *, temperature: object = None, max_tokens: object = None, effort: object = None
 ) -> None:
-    """Refuse, before any request, a setting that every provider would refuse."""
+    """Raise ValueError, before any request, for a setting that every provider would reject."""
     if temperature is not None and not (isinstance(temperature, int | float) and temperature >= 0):
-        raise ValueError(f"temperature is {temperature!r}. Pass a number, 0 or more.")
+        raise ValueError(f"temperature must be a number, 0 or more, not {temperature!r}.")
     if max_tokens is not None:
         check_size("max_tokens", max_tokens)
     if effort is not None and effort not in EFFORTS:
-        raise ValueError(f"effort is {effort!r}. Pass one of: {', '.join(EFFORTS)}.")
+        raise ValueError(f"effort must be one of {', '.join(EFFORTS)}, not {effort!r}.")
 
 
 def check_size(name: str, value: object, *, least: int = 1) -> int:
     if type(value) is not int or value < least:
-        raise ValueError(f"{name} is {value!r:.80}. Pass a whole number, {least} or more.")
+        raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r:.80}.")
     return value
 
 
@@ -113,7 +113,7 @@ def attempt_of(reply: Reply, *, accepted: bool = False) -> Attempt:
 
 
 def one_or_many(value: Any) -> tuple[Any, ...]:
-    """A setting that takes one thing or several, as a tuple."""
+    """Convert a setting that takes one value or several to a tuple."""
     if value is None:
         return ()
     return tuple(value) if isinstance(value, list | tuple | set | frozenset) else (value,)

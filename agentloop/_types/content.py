@@ -1,4 +1,4 @@
-"""What a message can hold: text, images and documents."""
+"""The content of a message: text, images and documents."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -26,7 +26,7 @@ class Image:
     url: str | None = None
 
     def __post_init__(self) -> None:
-        _settle_source(self)
+        _check_source(self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,7 @@ class Document:
     name: str | None = None
 
     def __post_init__(self) -> None:
-        _settle_source(self)
+        _check_source(self)
 
 
 Part: TypeAlias = str | Image | Document
@@ -58,7 +58,7 @@ def freeze_content(content: object) -> str | tuple[Part, ...]:
     for part in parts:
         if not isinstance(part, str | Image | Document):
             raise TypeError(
-                f"Content cannot hold a {type(part).__name__}. "
+                f"Content cannot contain a {type(part).__name__}. "
                 "Pass a string, or a list of strings, Images and Documents."
             )
     return parts
@@ -76,7 +76,7 @@ def text_of(content: Content) -> str:
 
 
 def clip(content: Content, limit: int) -> Content:
-    """Keep the start and end of text that totals over `limit` characters, and say so in it."""
+    """Clip text over `limit` characters in total to its start and end, with a note between."""
     if isinstance(content, str):
         if len(content) <= limit:
             return content
@@ -97,7 +97,7 @@ def clip(content: Content, limit: int) -> Content:
     return tuple(text_of(clip(p, share)) if isinstance(p, str) else p for p in content)
 
 
-def _settle_source(media: Image | Document) -> None:
+def _check_source(media: Image | Document) -> None:
     kind = type(media).__name__
     data: object = media.data
     if not isinstance(data, bytes | bytearray | memoryview):
@@ -107,7 +107,9 @@ def _settle_source(media: Image | Document) -> None:
         )
     object.__setattr__(media, "data", bytes(data))
     if bool(media.data) == bool(media.url):
-        raise ValueError(f"{kind} needs either bytes or a url. Pass exactly one, not empty.")
+        raise ValueError(
+            f"{kind} needs either bytes or a url. Pass exactly one, and not an empty one."
+        )
     if media.media_type or media.url:
         return
     for offset, signature, media_type in _SIGNATURES:

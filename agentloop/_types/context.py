@@ -1,4 +1,4 @@
-"""What tools, strategies and `prepare` functions know of their run. None of it is sent."""
+"""`Context`: what tools, strategies and `prepare` know about their run. No model sees it."""
 
 from dataclasses import dataclass, field
 from typing import Any, Generic
@@ -20,12 +20,12 @@ class Attempt:
     finish_reason: FinishReason
     usage: Usage
     accepted: bool
-    """False too while the strategy is still judging it."""
+    """Also False while the strategy is still judging it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Context(Generic[DepsT]):
-    """A run as of now. A tool gets it through a parameter annotated `Context[Deps]`."""
+    """A snapshot of a run. A tool gets it through a parameter annotated `Context[Deps]`."""
 
     deps: DepsT = None  # type: ignore[assignment]
     usage: Usage = field(default_factory=Usage)

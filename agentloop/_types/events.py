@@ -1,4 +1,4 @@
-"""What a run reports as it goes."""
+"""The events that a run emits."""
 
 import json
 from dataclasses import dataclass, field
@@ -62,7 +62,7 @@ class Discarded(Event):
 
 @dataclass(frozen=True, slots=True)
 class ToolStarted(Event):
-    """A call is being dealt with. One comes before every `ToolFinished`, even a skipped call's."""
+    """A call is being handled. One comes before every `ToolFinished`, even a skipped call's."""
 
     type: ClassVar[str] = "tool_started"
     call: ToolCall
@@ -95,7 +95,7 @@ class ToolFinished(Event):
 
 @dataclass(frozen=True, slots=True)
 class RunFinished(Event):
-    """The last event of a run that did not break down."""
+    """The last event of a run, unless the run raises an exception."""
 
     type: ClassVar[str] = "run_finished"
     result: RunResult[Any]

@@ -24,7 +24,7 @@ from agentloop._types.usage import Usage
 
 
 class AgentLoopError(Exception):
-    """The base of agentloop's exceptions. It carries what the run had done by then."""
+    """The base of agentloop's exceptions. It has the run's messages, usage and attempts."""
 
     messages: tuple[Message, ...] = ()
     usage: Usage = Usage()
@@ -113,7 +113,7 @@ class InvalidHistory(AgentLoopError, ValueError):
 
 
 class CannotResume(AgentLoopError, ValueError):
-    """An approval names no held call, or there is nothing to resume. A client may be at fault."""
+    """An approval matches no held call, or there is nothing to resume. Often a client error."""
 
 
 class StoreError(AgentLoopError):

@@ -20,7 +20,7 @@ class FinishReason(StrEnum):
 
 
 class Memoised:
-    """An immutable value that keeps what was derived from it, such as its wire encoding.
+    """An immutable value that caches what is derived from it, such as its wire encoding.
 
     The slot is not a dataclass field, so it is never compared, copied or serialised.
     """
@@ -46,20 +46,20 @@ class ToolCall:
     """A model's request to run a tool."""
 
     id: str = field(default_factory=new_call_id)
-    """Unique. Servers omit and reuse their own ids, so agentloop makes this one."""
+    """A unique id that agentloop generates, because servers omit or reuse their own."""
     name: str
     arguments: dict[str, Any] = field(default_factory=dict)
     malformed: str | None = None
     """What the model wrote for arguments, if that was not a JSON object."""
     provider_id: str | None = None
-    """The server's id for the call, which goes back to that server alone."""
+    """The server's id for the call, which is sent back only to that server."""
     needs_approval: bool = False
     """The call was held for a person to approve."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.arguments, dict):
             raise TypeError(
-                f"The arguments of a ToolCall are a dict, not a {type(self.arguments).__name__}."
+                f"ToolCall.arguments must be a dict, not a {type(self.arguments).__name__}."
             )
 
 
@@ -85,7 +85,7 @@ class ToolResult:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ProviderState:
-    """Opaque JSON that a provider wants back with its own message: signatures, say."""
+    """Opaque JSON, such as signatures, that must be sent back to a provider with its message."""
 
     provider: str
     model: str
@@ -121,9 +121,9 @@ class AssistantMessage(Memoised):
     def __post_init__(self) -> None:
         if not isinstance(self.text, str):
             raise TypeError(
-                f"The text of an AssistantMessage is a string, not a {type(self.text).__name__}."
+                f"AssistantMessage.text must be a string, not a {type(self.text).__name__}."
             )
-        object.__setattr__(self, "tool_calls", _all_of(ToolCall, self.tool_calls))
+        object.__setattr__(self, "tool_calls", _tuple_of(ToolCall, self.tool_calls))
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,14 +135,14 @@ class ToolResultMessage(Memoised):
     internal: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "results", _all_of(ToolResult, self.results))
+        object.__setattr__(self, "results", _tuple_of(ToolResult, self.results))
 
 
 Message: TypeAlias = UserMessage | AssistantMessage | ToolResultMessage
 
 
 def is_blank(message: Message) -> bool:
-    """Whether this is an empty reply, which no provider accepts back."""
+    """Whether this is an empty reply, which no provider accepts in a request."""
     return (
         isinstance(message, AssistantMessage)
         and not message.tool_calls
@@ -154,7 +154,7 @@ def without_blanks(messages: Iterable[Message]) -> tuple[Message, ...]:
     return tuple(message for message in messages if not is_blank(message))
 
 
-def _all_of(kind: type, values: Sequence[Any]) -> tuple[Any, ...]:
+def _tuple_of(kind: type, values: Sequence[Any]) -> tuple[Any, ...]:
     frozen = tuple(values)
     for value in frozen:
         if not isinstance(value, kind):

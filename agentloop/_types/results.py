@@ -18,7 +18,7 @@ OutputT = TypeVar("OutputT", default=str, covariant=True)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunResult(Generic[OutputT]):
-    """How a run ended, and what it made."""
+    """How a run ended, and what it produced."""
 
     stop_reason: StopReason
     text: str
@@ -64,5 +64,5 @@ def _jsonable(output: object) -> Any:
         return output
     try:
         return to_jsonable_python(output, fallback=str, bytes_mode="base64", inf_nan_mode="null")
-    except ValueError:  # a cycle, say: the text still tells what the model said
+    except ValueError:  # for example a cycle. `text` still has the model's answer.
         return None

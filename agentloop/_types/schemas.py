@@ -1,4 +1,4 @@
-"""From a type to its validator and JSON Schema, and from a validation error to words."""
+"""Builds a type's validator and JSON Schema, and describes validation errors."""
 
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ MAX_PROBLEMS = 20
 
 def adapter_and_schema(annotation: Any) -> "tuple[TypeAdapter[Any], dict[str, Any]]":
     """Raises TypeError if JSON cannot describe the type."""
-    # pydantic takes longer to import than all the rest, and an agent may have no use for it.
+    # pydantic takes longer to import than the rest of agentloop, and may not be needed.
     from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 
     try:
@@ -28,17 +28,17 @@ def adapter_and_schema(annotation: Any) -> "tuple[TypeAdapter[Any], dict[str, An
 def _generator() -> "type[GenerateJsonSchema]":
     from pydantic.json_schema import GenerateJsonSchema
 
-    class Lean(GenerateJsonSchema):
+    class WithoutTitles(GenerateJsonSchema):
         ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
         def field_title_should_be_set(self, schema: Any) -> bool:
-            return False  # a title repeats the field's name, and is paid for at every step
+            return False  # a title repeats the field's name, and costs tokens at every step
 
-    return Lean
+    return WithoutTitles
 
 
 def problems(error: ValidationError) -> str:
-    """Each fault and its place, for the model that made it."""
+    """Describe each validation error and its location, for the model."""
     faults = error.errors(include_url=False, include_input=False, include_context=False)
     lines = [
         f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" if fault["loc"] else fault["msg"]

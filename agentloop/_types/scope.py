@@ -1,4 +1,4 @@
-"""The internal interface of a run: what the client, compaction and tracing may know of it."""
+"""The internal interface of a run: what the client, compaction and tracing can use."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ class Models(Protocol):
     tracer: Tracer | None
 
     def check(self, model: str | Model) -> None:
-        """Raise if this can never name a model. It needs no key."""
+        """Raise if this is not a valid model name or `Model`. No API key is needed."""
 
     async def generate(
         self, call_args: CallArgs, fallback: tuple[str | Model, ...], on_event: Emit | None

@@ -1,4 +1,4 @@
-"""Messages as versioned JSON, and back, with nothing lost.
+"""Converts messages to and from versioned JSON, without loss.
 
 Optional fields are left out at their defaults. Output is ASCII, so NULs and lone surrogates
 survive any file or database column.
@@ -71,13 +71,13 @@ def message_to_dict(message: Message) -> dict[str, Any]:
         data = {"role": "tool", "results": [result_to_dict(r) for r in message.results]}
     else:
         state = message.state
-        data = {"role": "assistant", "text": message.text} | _given(
+        data = {"role": "assistant", "text": message.text} | _without_none(
             tool_calls=[call_to_dict(call) for call in message.tool_calls] or None,
             thinking=message.thinking or None,
             state=state and {"provider": state.provider, "model": state.model, "data": state.data},
             cut_short=message.cut_short,
         )
-    return data | _given(internal=message.internal or None)
+    return data | _without_none(internal=message.internal or None)
 
 
 def message_from_dict(data: object) -> Message:
@@ -103,7 +103,7 @@ def message_from_dict(data: object) -> Message:
 
 
 def call_to_dict(call: ToolCall) -> dict[str, Any]:
-    return {"id": call.id, "name": call.name, "arguments": call.arguments} | _given(
+    return {"id": call.id, "name": call.name, "arguments": call.arguments} | _without_none(
         malformed=call.malformed,
         provider_id=call.provider_id,
         needs_approval=call.needs_approval or None,
@@ -127,7 +127,7 @@ def result_to_dict(result: ToolResult) -> dict[str, Any]:
         "tool": result.tool,
         "content": _content_to_json(result.content),
         "is_error": result.is_error,
-    } | _given(
+    } | _without_none(
         error_type=result.error_type, severity=result.severity, withdrawn=result.withdrawn or None
     )
 
@@ -158,7 +158,7 @@ def _content_to_json(content: Content) -> object:
 def _part_to_json(part: Part) -> object:
     if isinstance(part, str):
         return part
-    return _given(
+    return _without_none(
         type="image" if isinstance(part, Image) else "document",
         data=base64.b64encode(part.data).decode() or None,
         media_type=part.media_type or None,
@@ -186,7 +186,7 @@ def _part_from_json(part: object) -> Part:
     raise ValueError(f"a part's type is {kind[:40]!r}, not image or document")
 
 
-def _given(**fields: object) -> dict[str, Any]:
+def _without_none(**fields: object) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 

@@ -1,4 +1,4 @@
-"""How bad a tool failure is, and why."""
+"""The severity of a tool failure, and the verdict that assigns it."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -17,17 +17,17 @@ class Severity(StrEnum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Verdict:
-    """What an `ErrorRegistry` made of an exception."""
+    """How an `ErrorRegistry` classified an exception."""
 
     severity: Severity
     rule: str
-    """Why, in words."""
+    """A description of the rule that decided."""
     retry_after: float | None = None
-    """Seconds that the failing service asked to be left alone."""
+    """Seconds that the failing service asked callers to wait before retrying."""
     message: str | None = None
     """What the model is shown in place of the exception's own text."""
     outcome_unknown: bool = False
-    """The request may have taken effect: it met a timeout, a reset or a 5xx."""
+    """The request may have taken effect: it ended in a timeout, a reset or a 5xx."""
     recognised: bool = True
     """False if no rule matched, so that the registry's `unknown` severity applied."""
     from_text: bool = False

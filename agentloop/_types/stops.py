@@ -1,4 +1,4 @@
-"""Why a run ended, for programs and for people."""
+"""The reasons why a run ends, and their explanations."""
 
 from dataclasses import InitVar, asdict, dataclass
 from enum import StrEnum
@@ -45,7 +45,7 @@ class Failure:
     advice: str = ""
     """How to get a different verdict."""
     recognised: bool = True
-    """False if no rule knew the error."""
+    """False if no rule matched the error."""
     from_text: bool = False
     """Error text was the only evidence for the severity."""
     if TYPE_CHECKING:
@@ -69,10 +69,10 @@ class Failure:
         return asdict(self)
 
 
-_MEANINGS = {
+_EXPLANATIONS = {
     StopReason.COMPLETED: "the model gave its answer",
-    StopReason.UNFIXABLE_ERROR: "the model cannot fix this. Mend the cause, then call resume()",
-    StopReason.REPEATED_FAILURE: "the same failure kept coming back. See Limits(repeats=)",
+    StopReason.UNFIXABLE_ERROR: "the model cannot fix this. Fix the cause, then call resume()",
+    StopReason.REPEATED_FAILURE: "the same failure kept repeating. See Limits(repeats=)",
     StopReason.NO_PROGRESS: (
         "the model kept making the same calls with the same results. "
         "If a tool is meant to be polled, declare it with tool(polls=True)"
@@ -92,5 +92,5 @@ _MEANINGS = {
 
 
 def explain(reason: StopReason, error: Failure | None = None) -> str:
-    summary = f"The run stopped as {reason}: {_MEANINGS[reason]}."
+    summary = f"The run stopped as {reason}: {_EXPLANATIONS[reason]}."
     return summary if error is None else f"{summary}\n{error}"

@@ -1,4 +1,4 @@
-"""What a conversation needs of a store: an append-only list of records, with one writer."""
+"""The interface of a store: an append-only list of records, with one writer."""
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
@@ -6,10 +6,10 @@ from typing import Protocol
 
 
 class Lease(Protocol):
-    """The sole right to write one conversation, renewed for as long as it is held.
+    """The exclusive right to write one conversation, renewed for as long as it is held.
 
     Both methods raise `ConversationBusy` once another writer has taken over, and `StoreError` if
-    the store cannot be reached. They are never cancelled, so they must end by themselves.
+    the store cannot be reached. They are never cancelled, so they need their own timeouts.
     """
 
     @property

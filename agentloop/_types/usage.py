@@ -1,4 +1,4 @@
-"""What model calls consumed."""
+"""`Usage`: the calls, tokens and cost of model requests."""
 
 from dataclasses import dataclass
 

@@ -4,7 +4,7 @@
 2. Call ids are unique.
 3. A message with tool calls is followed by one that answers each of them once, and nothing else.
 
-A history at rest may leave calls of its last step open. A request may not.
+A stored history may have calls with no result in its last step. A request may not.
 """
 
 from collections.abc import Container, Iterable, Sequence
@@ -20,7 +20,7 @@ def check_history(
     """Return the messages, or raise `InvalidHistory` at the first one that breaks a rule."""
     if isinstance(history, str | bytes | dict) or not isinstance(history, Iterable):
         raise InvalidHistory(
-            f"A history is a list of messages, not a {type(history).__name__}. "
+            f"A history must be a list of messages, not a {type(history).__name__}. "
             "Read a dump with load_messages() first."
         )
     messages: list[Message] = []
@@ -33,9 +33,9 @@ def check_history(
                 "AssistantMessage or ToolResultMessage, or read a dump with load_messages()."
             )
         if isinstance(message, ToolResultMessage):
-            _answer(index, message, messages, unanswered)
+            _check_results(index, message, messages, unanswered)
         elif unanswered:
-            raise _unanswered(f"before message {index}", unanswered)
+            raise _missing_result_error(f"before message {index}", unanswered)
         elif isinstance(message, AssistantMessage):
             for call in message.tool_calls:
                 if not call.id or call.id in ids or call.id in used_ids:
@@ -49,7 +49,7 @@ def check_history(
             raise InvalidHistory(f"Message {index} is an empty prompt. Remove it or fill it in.")
         messages.append(message)
     if unanswered and not open_end:
-        raise _unanswered("at the end of the history", unanswered)
+        raise _missing_result_error("at the end of the history", unanswered)
     return tuple(messages)
 
 
@@ -57,7 +57,7 @@ def is_empty(content: Content) -> bool:
     return all(isinstance(part, str) and not part.strip() for part in parts_of(content))
 
 
-def _answer(
+def _check_results(
     index: int, message: ToolResultMessage, earlier: Sequence[Message], unanswered: set[str]
 ) -> None:
     if not message.results or not earlier or not isinstance(earlier[-1], AssistantMessage):
@@ -74,7 +74,7 @@ def _answer(
         unanswered.remove(result.tool_call_id)
 
 
-def _unanswered(where: str, ids: set[str]) -> InvalidHistory:
+def _missing_result_error(where: str, ids: set[str]) -> InvalidHistory:
     return InvalidHistory(
         f"Tool call {min(ids)[:80]!r} has no result {where}. "
         "Follow each message that has tool calls with a ToolResultMessage that answers them all."

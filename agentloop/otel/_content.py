@@ -1,4 +1,4 @@
-"""Messages and tool calls as attributes, in the conventions' JSON shapes, redacted and capped."""
+"""Converts messages and tool calls to redacted, size-limited GenAI span attributes."""
 
 import json
 from collections.abc import Sequence
@@ -21,13 +21,13 @@ def of_input(messages: Sequence[Message]) -> Attributes:
     kept: list[str] = []
     size = 0
     for message in reversed(messages):
-        known = memo(message)
-        if __name__ not in known:
-            known[__name__] = _dumped(_message(message))
-        size += len(known[__name__]) + 1
+        cache = memo(message)
+        if __name__ not in cache:
+            cache[__name__] = _compact_json(_message(message))
+        size += len(cache[__name__]) + 1
         if kept and size >= MAX_HISTORY_CHARS:
             break
-        kept.append(known[__name__])
+        kept.append(cache[__name__])
     return {
         "gen_ai.input.messages": f"[{','.join(reversed(kept))}]",
         "agentloop.input.messages_omitted": len(messages) - len(kept) or None,
@@ -35,17 +35,17 @@ def of_input(messages: Sequence[Message]) -> Attributes:
 
 
 def of_request(args: CallArgs) -> Attributes:
-    instructions = _dumped(_parts("text", args.instructions)) if args.instructions else None
+    instructions = _compact_json(_parts("text", args.instructions)) if args.instructions else None
     return of_input(args.messages) | {"gen_ai.system_instructions": instructions}
 
 
 def of_reply(reply: Reply) -> Attributes:
-    said = _message(reply.message) | {"finish_reason": finish_reason(reply)}
-    return {"gen_ai.output.messages": _dumped([said])}
+    output = _message(reply.message) | {"finish_reason": finish_reason(reply)}
+    return {"gen_ai.output.messages": _compact_json([output])}
 
 
 def of_call(call: ToolCall) -> Attributes:
-    return {"gen_ai.tool.call.arguments": _dumped(_arguments(call))}
+    return {"gen_ai.tool.call.arguments": _compact_json(_arguments(call))}
 
 
 def text(content: Content) -> str:
@@ -57,12 +57,12 @@ def _message(message: Message) -> dict[str, Any]:
     if isinstance(message, UserMessage):
         return {"role": "user", "parts": _parts("text", message.content)}
     if isinstance(message, AssistantMessage):
-        said = _parts("reasoning", message.thinking) + _parts("text", message.text)
+        texts = _parts("reasoning", message.thinking) + _parts("text", message.text)
         calls = [
             {"type": "tool_call", "id": c.id, "name": text(c.name), "arguments": _arguments(c)}
             for c in message.tool_calls
         ]
-        return {"role": "assistant", "parts": said + calls}
+        return {"role": "assistant", "parts": texts + calls}
     results = [
         {"type": "tool_call_response", "id": each.tool_call_id, "response": text(each.content)}
         for each in message.results
@@ -75,16 +75,16 @@ def _parts(kind: str, content: Content) -> list[dict[str, Any]]:
 
 
 def _arguments(call: ToolCall) -> Any:
-    """They are redacted as JSON text, where a name such as "password" marks its value."""
+    """Arguments are redacted as JSON text, where a name such as "password" marks its value."""
     try:
-        written = text(call.malformed or json.dumps(call.arguments, ensure_ascii=False))
+        redacted = text(call.malformed or json.dumps(call.arguments, ensure_ascii=False))
     except (TypeError, ValueError, RecursionError):
         return "[not JSON]"
     try:
-        return from_json(written, allow_inf_nan=False)  # it bounds their depth too
+        return from_json(redacted, allow_inf_nan=False)  # this also limits their depth
     except ValueError:
-        return written
+        return redacted
 
 
-def _dumped(value: Any) -> str:
+def _compact_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

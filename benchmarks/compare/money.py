@@ -1,11 +1,11 @@
-"""Putting one contender, at its defaults, through each mishap."""
+"""Putting one contender, at its defaults, through each failure scenario."""
 
 import os
 import re
 import socket
 import sys
 
-import mishaps
+import scenarios
 
 _strays = []
 
@@ -35,23 +35,23 @@ async def endings(build):
     figures = {}
     with socket.socket() as dead:
         dead.bind(("127.0.0.1", 0))  # ours, and never listening
-        for name, mishap in mishaps.MISHAPS.items():
+        for name, scenario in scenarios.SCENARIOS.items():
             run = os.urandom(4).hex()
             backend = f"{server}/backend/{run}/{name}"
             if name == "down":
                 backend = f"http://127.0.0.1:{dead.getsockname()[1]}/"
-            contender = build(mishaps.tools(name, backend))
+            contender = build(scenarios.tools(name, backend))
             ask = contender.stream if name == "cut" else contender.run
             answer, error = None, ""
             try:
-                answer = await ask(workload.prompt(mishap=name, run=run))
+                answer = await ask(workload.prompt(scenario=name, run=run))
             except Exception as raised:
                 error = f"{type(raised).__name__}: {raised}"
             counts = httpx.get(f"{server}/counts/{run}").json()
             figures[name] = {
                 "calls": counts["calls"],
                 "tokens": counts.get("tokens", 0),
-                "fault": fault(mishap, answer, error, "cut_off" in counts),
+                "fault": fault(scenario, answer, error, "cut_off" in counts),
                 "ending": (error or answer)[:300],
             }
     if _strays:
@@ -59,12 +59,12 @@ async def endings(build):
     return figures
 
 
-def fault(mishap, answer, error, cut_off):
+def fault(scenario, answer, error, cut_off):
     """What was wrong with how a run ended, if anything."""
     if cut_off:
         return "never stops"
     if not error:
-        return None if answer == mishaps.ANSWER else "wrong answer"
-    if mishap.cause is None:
+        return None if answer == scenarios.ANSWER else "wrong answer"
+    if scenario.cause is None:
         return "gives up"
-    return None if re.search(mishap.cause, error) else "cause lost"
+    return None if re.search(scenario.cause, error) else "cause lost"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import rig
 from growth import DEPTHS
-from mishaps import MISHAPS
+from scenarios import SCENARIOS
 
 PAGE = rig.ROOT / "docs" / "benchmarks.md"
 
@@ -119,10 +119,10 @@ def money(samples):
         return f"{calls} / {tokens:,}" + (f", **{fault}**" if fault else "")
 
     names = having(samples, "money")
-    found = {key: [samples[name, "money", key][0] for name in names] for key in MISHAPS}
-    rows = [[MISHAPS[key].title, *(ending(**each) for each in found[key])] for key in MISHAPS]
+    found = {key: [samples[name, "money", key][0] for name in names] for key in SCENARIOS}
+    rows = [[SCENARIOS[key].title, *(ending(**each) for each in found[key])] for key in SCENARIOS]
     right = [sum(not each["fault"] for each in runs) for runs in zip(*found.values(), strict=True)]
-    rows.append(["Ended rightly", *(f"{count} of {len(MISHAPS)}" for count in right)])
+    rows.append(["Handled correctly", *(f"{count} of {len(SCENARIOS)}" for count in right)])
     return table(["Model calls / tokens", *titles(names)], names and rows)
 
 

@@ -11,7 +11,7 @@ import resource
 from collections import Counter, defaultdict
 from http import HTTPStatus
 
-import mishaps
+import scenarios
 import workload
 from pydantic_core import from_json, to_json
 
@@ -112,23 +112,23 @@ def work(script, request, results, sent):
 
 def go_wrong(script, results, sent):
     """The model never reads an error: until it has the order, it calls the tool again."""
-    mishap, count = script["mishap"], counts[script["run"]]
-    if count["calls"] >= mishaps.CUT_OFF:
+    scenario, count = script["scenario"], counts[script["run"]]
+    if count["calls"] >= scenarios.CUT_OFF:
         count["cut_off"] = 1
-        return refusal(400, mishaps.CUT_OFF_TEXT)
+        return refusal(400, scenarios.CUT_OFF_TEXT)
     count["calls"] += 1
-    if mishap == "quota":
+    if scenario == "quota":
         text = "You exceeded your current quota, please check your plan and billing details."
         return refusal(429, text, "insufficient_quota")
-    if mishap == "cut" or (results and results[-1] == mishaps.SHIPPED):
-        message = saying(mishaps.ANSWER)
+    if scenario == "cut" or (results and results[-1] == scenarios.SHIPPED):
+        message = saying(scenarios.ANSWER)
     else:
-        first = {"wrong_type": "the latest", "wrong_value": -7}.get(mishap, 7)
+        first = {"wrong_type": "the latest", "wrong_value": -7}.get(scenario, 7)
         message = calling(len(results), "find_order", {"order_id": 7 if results else first})
     count["tokens"] += usage_of(sent, len(to_json(message)))["total_tokens"]
-    if mishap != "cut":
+    if scenario != "cut":
         return completion(message, sent)
-    frames = events(mishaps.ANSWER.replace(" ", "\0 ").split("\0"))
+    frames = events(scenarios.ANSWER.replace(" ", "\0 ").split("\0"))
     return Cut(b"".join(frames[:7])) if count["calls"] == 1 else b"".join(frames)
 
 
@@ -141,7 +141,7 @@ def get(path):
         return refusal(401, "Invalid API key.")
     if rest == ["one_503"] and counts[run]["backend"] == 1:
         return refusal(503, "Try again later.")
-    return response(200, mishaps.SHIPPED.encode(), b"text/plain")
+    return response(200, scenarios.SHIPPED.encode(), b"text/plain")
 
 
 def post(body):
@@ -151,7 +151,7 @@ def post(body):
     first = text_of(next(message for message in messages if message["role"] == "user"))
     script = dict(word.split("=") for word in first.split())
     results = [text_of(message) for message in messages if message["role"] == "tool"]
-    if "mishap" in script:
+    if "scenario" in script:
         return go_wrong(script, results, len(body)), 0
     return work(script, request, results, len(body)), float(script.get("latency", 0))
 

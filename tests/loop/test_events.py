@@ -33,7 +33,7 @@ async def test_a_run_is_told_in_order_and_each_event_has_a_json_form():
     assert events[-1].result.output == stream.result.output == 7
 
 
-async def test_a_breakdown_raises_from_the_iteration():
+async def test_an_exception_raises_from_the_iteration():
     seen = []
     async with Agent(ScriptedModel([ModelError(kind="auth")])).stream("Go") as events:
         with pytest.raises(ModelError):

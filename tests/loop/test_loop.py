@@ -230,7 +230,7 @@ async def test_a_subclass_overrules_errors_but_no_answer_or_limit(decision, scri
 
 
 @pytest.mark.parametrize(
-    ("mistake", "error", "mend"),
+    ("mistake", "error", "fix"),
     [
         (lambda: Agent("antropic:claude"), ValueError, "Did you mean 'anthropic:claude'"),
         (lambda: Agent("openai:m", tools=[playing(1), playing(2)]), ValueError, "name"),
@@ -242,8 +242,8 @@ async def test_a_subclass_overrules_errors_but_no_answer_or_limit(decision, scri
         (lambda: Agent("openai:m").stream(" "), ValueError, "empty"),
     ],
 )
-def test_a_mistake_fails_early_and_names_its_mend(mistake, error, mend):
-    with pytest.raises(error, match=mend):
+def test_a_mistake_fails_early_and_names_its_fix(mistake, error, fix):
+    with pytest.raises(error, match=fix):
         mistake()
 
 

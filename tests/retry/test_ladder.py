@@ -211,7 +211,7 @@ def looks_right(text) -> bool:
 
 
 @pytest.mark.parametrize(
-    ("mistake", "mend"),
+    ("mistake", "fix"),
     [
         (lambda: Ladder(looks_right), "raise ValueError to reject"),
         (lambda: Ladder(Report, SelfCorrect), r"SelfCorrect\(\)"),
@@ -225,8 +225,8 @@ def looks_right(text) -> bool:
         (lambda: Agent("openai:x", retry_strategy=Ladder(int, SwitchModel("opnai:y"))), "openai:y"),
     ],
 )
-def test_a_mistake_is_refused_at_once_with_its_mend(mistake, mend):
-    with pytest.raises((TypeError, ValueError), match=mend):
+def test_a_mistake_is_refused_at_once_with_its_fix(mistake, fix):
+    with pytest.raises((TypeError, ValueError), match=fix):
         mistake()
 
 

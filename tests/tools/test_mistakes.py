@@ -1,4 +1,4 @@
-"""A mistake in declaring a tool fails at once, and the error names the mend."""
+"""A mistake in declaring a tool fails at once, and the error names the fix."""
 
 import functools
 import socket
@@ -55,8 +55,11 @@ MISTAKES = {
     "no signature": (lambda: [max], "no signature.*Wrap"),
     "zero timeout": (lambda: [tool(fine, timeout=0)], "timeout=0.*above 0"),
     "timeout as text": (lambda: [tool(fine, timeout="5")], "timeout='5'.*seconds"),
-    "idempotent as text": (lambda: [tool(fine, idempotent="no")], "True, False or None"),
-    "optional as text": (lambda: [tool(fine, optional="no")], "optional is True or False"),
+    "idempotent as text": (lambda: [tool(fine, idempotent="no")], "True, False or None, not 'no'"),
+    "optional as text": (
+        lambda: [tool(fine, optional="no")],
+        "optional must be True or False, not 'no'",
+    ),
     "description not text": (lambda: [tool(fine, description=("a", "b"))], "description.*string"),
     "approval rule": (lambda: [tool(fine, needs_approval=lambda a: 1)], "arguments, context"),
 }

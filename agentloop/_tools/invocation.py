@@ -1,6 +1,6 @@
-"""Running a tool's function once, under its timeout.
+"""Runs a tool's function once, with its timeout.
 
-A run is cancelled through an anyio scope, which cancels every await inside it again and again.
+A run is cancelled through an anyio scope, which cancels every await inside it repeatedly.
 That would break the `finally` blocks of ordinary asyncio code, so the function gets a task of its
 own, outside the scope, and is cancelled once.
 """
@@ -15,7 +15,7 @@ from typing import Any
 import anyio
 
 from agentloop import _log
-from agentloop._tools.threads import Slot, in_thread
+from agentloop._tools.threads import ThreadSlot, run_in_thread
 from agentloop._tools.tool import Tool
 
 _abandoned: set[asyncio.Task[Any]] = set()  # the event loop holds tasks only weakly
@@ -29,10 +29,10 @@ class Invocation:
     interrupted: bool = False
 
 
-async def invoke(tool: Tool, function: Callable[[], Any], slot: Slot) -> Invocation:
-    """A cancelled scope gives an `Invocation` too, so that it can be recorded.
+async def invoke(tool: Tool, function: Callable[[], Any], slot: ThreadSlot) -> Invocation:
+    """Returns an `Invocation` even if the scope is cancelled, so that it can be recorded.
 
-    The scope raises at the caller's next checkpoint.
+    The cancellation is then raised at the caller's next checkpoint.
     """
     loop = asyncio.get_running_loop()
     capture = _capture(function, tool._threaded, slot)
@@ -44,12 +44,12 @@ async def invoke(tool: Tool, function: Callable[[], Any], slot: Slot) -> Invocat
         if anyio.current_effective_deadline() != -math.inf:  # the event loop is shutting down
             task.cancel()
             raise
-        # With no grace it is a sub-agent, which lets its own calls finish.
+        # Only a sub-agent has no grace period. It lets its own calls finish when cancelled.
         if tool.idempotent is False and tool._grace is not None:
             await _wait_shielded(task, tool.timeout and tool.timeout - (loop.time() - began))
         else:
             interrupted = True
-    if task.done():  # if cancelled, then by the event loop's shutdown
+    if task.done():  # only the event loop's shutdown can have cancelled it
         return Invocation(interrupted=True) if task.cancelled() else task.result()
 
     task.cancel()
@@ -60,7 +60,7 @@ async def invoke(tool: Tool, function: Callable[[], Any], slot: Slot) -> Invocat
         _abandoned.add(task)
         task.add_done_callback(_abandoned.discard)
     elif not task.cancelled() and task.result().exception is None:
-        return task.result()  # it finished after all
+        return task.result()  # it returned a value despite the cancellation
     return Invocation(timed_out=not interrupted, interrupted=interrupted)
 
 
@@ -70,10 +70,10 @@ async def _wait_shielded(task: asyncio.Task[Any], seconds: float | None) -> None
             await asyncio.wait((task,), timeout=seconds)
 
 
-async def _capture(function: Callable[[], Any], threaded: bool, slot: Slot) -> Invocation:
+async def _capture(function: Callable[[], Any], threaded: bool, slot: ThreadSlot) -> Invocation:
     try:
-        value, exception = await in_thread(function) if threaded else (function(), None)
-        if inspect.isawaitable(value):  # also from a sync callable: a lambda, or a plain decorator
+        value, exception = await run_in_thread(function) if threaded else (function(), None)
+        if inspect.isawaitable(value):  # a lambda or a sync decorator can return an awaitable too
             slot.release()
             value = await value
         return Invocation(value, exception)

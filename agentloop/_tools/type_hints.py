@@ -1,4 +1,4 @@
-"""Turning a parameter's annotation, however it was written, into a type that pydantic reads."""
+"""Resolves a parameter's annotation to a type that pydantic can validate."""
 
 import inspect
 import re
@@ -11,13 +11,13 @@ import typing_extensions
 
 from agentloop._types.context import Context
 
-_CONTEXT = re.compile(r"""['"]?(Optional\[)?(\w+\.)?Context(\[.*\])?\]?( \| None)?['"]?""")
+_CONTEXT_HINT = re.compile(r"""['"]?(Optional\[)?(\w+\.)?Context(\[.*\])?\]?( \| None)?['"]?""")
 
 
-def resolve(parameter: inspect.Parameter, source: Any, tool: str) -> Any:
-    """The parameter's type, which is `Context` for every way of writing that.
+def resolve_hint(parameter: inspect.Parameter, source: Any, tool: str) -> Any:
+    """The parameter's type. Every spelling of a context parameter resolves to `Context`.
 
-    Hints are resolved one at a time, so that an unimportable return type does no harm.
+    Hints are resolved one at a time, so a return type that cannot be imported does not matter.
     """
     hint = parameter.annotation
     if hint is parameter.empty:
@@ -27,9 +27,9 @@ def resolve(parameter: inspect.Parameter, source: Any, tool: str) -> Any:
     try:
         resolved = _evaluate(hint, source)
         if sys.version_info < (3, 12):
-            resolved = _backported(resolved)
+            resolved = _backport(resolved)
     except (NameError, AttributeError, SyntaxError, TypeError) as error:
-        if isinstance(hint, str) and _CONTEXT.fullmatch(hint):
+        if isinstance(hint, str) and _CONTEXT_HINT.fullmatch(hint):
             return Context
         raise TypeError(
             f"Tool {tool!r}: the type of parameter {parameter.name!r} cannot be resolved "
@@ -46,7 +46,7 @@ def _evaluate(hint: Any, source: Any) -> Any:
     try:
         return typing.get_type_hints(holder, namespace, include_extras=True)["hint"]
     except NameError:
-        nearby = _callers_locals() | _class_names(source) | namespace
+        nearby = _callers_locals() | _nested_classes(source) | namespace
         return typing.get_type_hints(holder, namespace, nearby, include_extras=True)["hint"]
 
 
@@ -59,11 +59,11 @@ def _is_context(hint: Any) -> bool:
     return Context in (hint, origin)
 
 
-def _backported(hint: Any, within: tuple[Any, ...] = ()) -> Any:
-    """Before Python 3.12 pydantic refuses `typing.TypedDict`, so copy each to the one it takes."""
+def _backport(hint: Any, within: tuple[Any, ...] = ()) -> Any:
+    """Before Python 3.12, pydantic needs each TypedDict to come from typing_extensions."""
     if typing.is_typeddict(hint) and hint not in within:
         members = typing.get_type_hints(hint, include_extras=True)
-        fields = {name: _backported(member, (*within, hint)) for name, member in members.items()}
+        fields = {name: _backport(member, (*within, hint)) for name, member in members.items()}
         for name in hint.__optional_keys__:
             if typing.get_origin(fields[name]) is not typing.Required:
                 fields[name] = typing.NotRequired[fields[name]]
@@ -72,15 +72,15 @@ def _backported(hint: Any, within: tuple[Any, ...] = ()) -> Any:
         copy.__doc__ = hint.__doc__
         return copy
     origin, given = typing.get_origin(hint), typing.get_args(hint)
-    arguments = tuple(_backported(argument, within) for argument in given)
+    arguments = tuple(_backport(argument, within) for argument in given)
     if all(new is old for new, old in zip(arguments, given, strict=True)):
         return hint
     generic: Any = typing.Union if origin is types.UnionType else origin
     return generic[arguments if len(arguments) > 1 else arguments[0]]
 
 
-def _class_names(source: Any) -> dict[str, Any]:
-    """Where a method's postponed annotation finds a class that is nested in its own."""
+def _nested_classes(source: Any) -> dict[str, Any]:
+    """The classes nested in a method's class, which its string annotations may name."""
     if not inspect.ismethod(source):
         return {}
     owner = source.__self__ if isinstance(source.__self__, type) else type(source.__self__)
@@ -89,7 +89,7 @@ def _class_names(source: Any) -> dict[str, Any]:
 
 
 def _callers_locals() -> dict[str, Any]:
-    """Where a postponed annotation finds a class that was defined inside a function."""
+    """The callers' local names: a string annotation may name a class defined in a function."""
     names: dict[str, Any] = {}
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
