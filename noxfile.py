@@ -83,6 +83,13 @@ def redaction(session):
     session.run("python", "benchmarks/redaction/run.py")
 
 
+@nox.session
+def trajectories(session):
+    """Replay the recorded runs in the folder given after --, and count those that are cut."""
+    sync(session)
+    session.run("python", "benchmarks/trajectories/run.py", *session.posargs)
+
+
 @nox.session(name="real-model")
 def real_model(session):
     """Run agents against SmolLM2 on llama.cpp's server. That must be on the PATH."""

@@ -40,7 +40,7 @@ def _until_informative(exc: BaseException) -> list[tuple[BaseException, str]]:
     """The exception and its causes with their messages, up to the first that says something."""
     causes = []
     for link in islice(links(exc), 8):
-        text = _bounded_message(link)
+        text = unredacted_message(link)
         causes.append((link, text))
         if not regex(_UNINFORMATIVE).fullmatch(text[:300]):
             break
@@ -86,7 +86,7 @@ def _type_name(exc: BaseException) -> str:
     return string(read(type(exc), "__name__"))[:200] or "Exception"
 
 
-def _bounded_message(exc: BaseException) -> str:
+def unredacted_message(exc: BaseException) -> str:
     """`str(exc)`, unless that would print a huge or deeply nested structure in its arguments."""
     if type(exc).__str__ not in (BaseException.__str__, KeyError.__str__):
         return _ends(message(exc))
@@ -123,7 +123,7 @@ def _output_or_body(exc: BaseException) -> tuple[str, str] | None:
     if 400 <= (responses.status(exc) or 0) < 500 and (body := responses.body(exc)):
         is_page = regex(r"(?i)\s*<(!doctype|html)").match(body)
         sentences = regex(r'"([^"]{12,})"').findall(body)
-        is_in_message = sentences and max(sentences, key=len) in _bounded_message(exc)
+        is_in_message = sentences and max(sentences, key=len) in unredacted_message(exc)
         is_useful = not is_page and not is_in_message and len(body) < responses.MAX_BODY_CHARS
         return "Response", body if is_useful else ""
     return None

@@ -76,3 +76,125 @@ async def test_a_job_can_be_polled_twenty_times():
     model = ScriptedModel([*(call("work") for _ in range(20)), "Done."])
     result = await Agent(model, tools=[tool(playing("running"), polls=True)]).run("Go")
     assert (result.output, notes(result)) == ("Done.", [])
+
+
+async def repeat(outcomes, script=None, **options):
+    """Make one call for each outcome, and then answer."""
+    script = script or [call("work", job=1) for _ in outcomes]
+    work = tool(playing(*outcomes), **options)
+    result = await Agent(ScriptedModel([*script, "Done."]), tools=[work]).run("Go")
+    return result.stop_reason, len(work.function.times)
+
+
+def series(form):
+    return [form.format(n=n, id=uuid.uuid5(uuid.NAMESPACE_OID, str(n))) for n in range(1, 31)]
+
+
+@pytest.mark.parametrize(
+    ("form", "calls"),
+    [
+        ("locked at 2026-03-01T10:00:{n:02}.{n}Z", 3),
+        ("rejected (attempt {n})", 3),
+        ("gave up after {n}.5s, trace {id}", 3),
+        ("<Job object at 0x7f3a2b1c{n:04x}> is closed", 3),
+        ("rejected; {n} failures so far", 9),
+        ("error #{n} in worker-{n}", 9),
+    ],
+)
+async def test_a_changing_time_or_counter_does_not_hide_a_repeated_failure(form, calls):
+    assert await repeat([ValueError(text) for text in series(form)]) == ("repeated_failure", calls)
+
+
+async def test_a_changing_time_does_not_hide_a_tool_that_fails_for_any_arguments():
+    errors = [ValueError(text) for text in series("[10:00:{n:02}] rejected, request {id}")]
+    script = [call("work", job=n) for n in range(30)]
+    assert await repeat(errors, script) == ("repeated_failure", 9)
+
+
+@pytest.mark.parametrize("form", ["no order {n}", "no order {id}", "404 for /find?q={id}"])
+async def test_errors_that_name_different_arguments_are_different(form):
+    async def find(what: str):
+        raise LookupError(what)
+
+    model = ScriptedModel([*(call("find", what=text) for text in series(form)), "Done."])
+    result = await Agent(model, tools=[find]).run("Go")
+    assert (result.output, notes(result)) == ("Done.", [])
+
+
+async def test_errors_are_compared_before_redaction():
+    errors = [ValueError(f"no page /find?q={letter}") for letter in "abcdefghijkl"]
+    assert await repeat(errors) == ("completed", 12)
+
+
+@pytest.mark.parametrize(
+    ("form", "idempotent"),
+    [
+        ("3 passed in 0.{n}s", None),
+        ('{{"rows": [], "elapsed_ms": {n}, "request_id": "{id}"}}', None),
+        ('{{"status": "ok", "checked": "2026-03-01T10:00:{n:02}Z"}}', None),
+        ("row\n" * 2_000 + "took {n:02} ms", None),
+        ("{id}", False),
+        ("Sent, receipt {n}", False),
+        ("queued as msg_{n}", False),
+        ('{{"ok": true, "messageId": {n}, "ts": "1767225600.{n:06}"}}', False),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+async def test_a_changing_duration_or_receipt_is_not_progress(form, idempotent):
+    assert await repeat(series(form), idempotent=idempotent) == ("no_progress", 10)
+
+
+@pytest.mark.parametrize("idempotent", [None, False])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{n}",
+        '{{"count": {n}, "took": "3 ms"}}',
+        "page {n} of 30",
+        "times: {n}",
+        "{n}% done, {n} s left",
+        "a{n} b{n} c{n} d{n} e{n} f{n}",
+        "row\n" * 500 + "{n}" + "row\n" * 500,
+    ],
+    ids=lambda value: value[:30],
+)
+async def test_pages_and_counters_are_progress(form, idempotent):
+    assert await repeat(series(form), idempotent=idempotent) == ("completed", 30)
+
+
+@pytest.mark.parametrize("form", ["2026-03-01T10:00:{n:02}", "{id}"])
+async def test_a_time_or_an_id_that_is_the_whole_result_is_progress(form):
+    assert await repeat(series(form)) == ("completed", 30)
+
+
+async def test_a_rising_percentage_in_an_error_is_not_a_repeat():
+    assert await repeat([ValueError(t) for t in series("only {n}% built")]) == ("completed", 30)
+
+
+async def test_many_different_edits_with_the_same_failing_check_finish():
+    def edit(text: str):
+        return "saved"
+
+    check = playing(*[ValueError("the check failed")] * 12, "passed")
+    cycles = ([call("edit", text=str(n)), call("work")] for n in range(13))
+    model = ScriptedModel([*itertools.chain(*cycles), "Done."])
+    result = await Agent(model, tools=[edit, check]).run("Go")
+    assert (result.output, notes(result)) == ("Done.", [])
+
+
+async def test_the_same_edit_with_the_same_failing_check_is_stopped():
+    def edit(text: str):
+        return "saved"
+
+    model = ScriptedModel([*(c for _ in range(9) for c in (call("edit", text="a"), call("work")))])
+    result = await Agent(model, tools=[edit, playing(ValueError("failed"))]).run("Go")
+    assert (result.stop_reason, len(model.calls)) == ("repeated_failure", 6)
+
+
+async def test_not_ready_errors_between_polls_finish():
+    status = tool(playing("running"), name="status", polls=True)
+    download = playing(*[ValueError("not ready")] * 12, "the file")
+    cycles = ([call("status"), call("work")] for _ in range(13))
+    model = ScriptedModel([*itertools.chain(*cycles), "Done."])
+    result = await Agent(model, tools=[status, download]).run("Go")
+    assert (result.output, notes(result)) == ("Done.", [])
