@@ -103,6 +103,7 @@ SECRETS: Rules = (
     (
         rf"(?i)(?P<lead>\b(?:authorization|(?:set-)?cookie)(?::[ \t]*+|=))"
         rf"(?!{OPEN_QUOTE}|{PROSE}[ ][a-z]+\s)"
+        r"(?!(?!bearer|basic|token)[a-z]{1,14}(?: [a-z]{1,14}){2}\b)"  # three words are a sentence
         r"(?:[^\n\"'\\]|(?<==)\"[^\"\n]{0,500}\")+",
         _HIDE_VALUE,
     ),

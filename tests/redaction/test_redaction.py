@@ -211,6 +211,7 @@ def test_a_rejected_secret_field_is_not_repeated():
         "The token 'SELEC' is not valid. Send token='page-2' or signature: sha256",
         "password: Extra inputs are not permitted\napi_key: minimum 8 characters",
         "Unknown secret: 'prod/db'. The password 'abc' is too short. Pass api_key=<your key>",
+        "authorization: manager approval is needed first",
         "Install acme/app@v2/cli, then choose the Basic Plan2026Annual",
         'Traceback (most recent call last):\n  File "job.py", line 7, in main\n    go()\nKeyError',
     ],
