@@ -1,6 +1,7 @@
-"""Which calls must wait for a person, and whether a person's decisions are valid."""
+"""What the plan needs to know first: which calls wait for a person, and what was decided."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from pydantic_core import ValidationError
@@ -18,23 +19,28 @@ from agentloop._types.exceptions import CannotResume
 from agentloop._types.messages import AssistantMessage, ToolCall
 from agentloop._types.schemas import problems
 
+_DUPLICATE = (
+    "it is identical to an earlier call in the same reply. If it really must happen twice, "
+    "call it again"
+)
+
 
 async def hold_calls(
     message: AssistantMessage, tools: Mapping[str, Tool], context: Context
 ) -> tuple[AssistantMessage, dict[str, ToolFinished]]:
     """Mark the calls that need approval. The mark is stored with them, so it is decided once.
 
-    Also returns the outcomes of those whose arguments are invalid. They fail now, because a
-    second validation might let them through with no approval.
+    Also returns the outcomes of calls that no person need see: duplicates, and held calls with
+    invalid arguments. Those fail now, because a second validation might let them through.
     """
-    calls, invalid = [], {}
+    calls, refused = [], _duplicates(message.tool_calls, tools)
     for call in message.tool_calls:
-        held = await _needs_approval(tools.get(call.name), call, context)
+        held = call.id not in refused and await _needs_approval(tools.get(call.name), call, context)
         if isinstance(held, ToolFinished):
-            invalid[call.id], held = held, False
+            refused[call.id], held = held, False
         calls.append(call if held == call.needs_approval else replace(call, needs_approval=held))
     same = tuple(calls) == message.tool_calls
-    return message if same else replace(message, tool_calls=calls), invalid
+    return message if same else replace(message, tool_calls=calls), refused
 
 
 async def reopen(
@@ -51,6 +57,20 @@ async def reopen(
         if unapproved and await _needs_approval(tool, call, context):
             refused[call.id] = outcomes.interrupted(call, tool)
     return replace(step, decisions=approvals, refused=refused, recovered={c.id for c in recovered})
+
+
+def _duplicates(calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> dict[str, ToolFinished]:
+    """Identical calls of an `idempotent=False` tool in one reply run once."""
+    found, seen = {}, list[tuple[str, object]]()
+    for call in calls if len(calls) > 1 else ():
+        tool = tools.get(call.name)
+        if tool and tool.idempotent is False and call.malformed is None:
+            with suppress(Exception):  # invalid arguments are reported when the call is executed
+                if (identity := (call.name, tool._validate(call.arguments))) in seen:
+                    found[call.id] = outcomes.skipped(call, _DUPLICATE)
+                else:
+                    seen.append(identity)
+    return found
 
 
 async def _needs_approval(

@@ -19,6 +19,7 @@ from agentloop._loop.approvals import check_approvals, check_offered, hold_calls
 from agentloop._loop.history import Entry, RunRecord
 from agentloop._loop.journal import Journal
 from agentloop._loop.limits import Budget, Limits
+from agentloop._loop.non_answers import EMPTY_REPLY, is_missing_answer, last_text, missed_call
 from agentloop._loop.plan import Step, ends_run
 from agentloop._loop.repeats import Repeats, Repetition
 from agentloop._loop.settings import Settings
@@ -248,8 +249,10 @@ class Run:
         """Resuming a completed conversation gives its answer again, with no model call."""
         if answer.internal or answer.cut_short:
             return False
-        call_args = self._next_call_args()
-        attempt = attempt_of(Reply(message=answer, model=name_of(call_args.model)))
+        call_args, text = self._next_call_args(), answer.text
+        if not text.strip() and self.history.closed[-2:-1] == [EMPTY_REPLY]:
+            text = last_text(self.history.closed)
+        attempt = attempt_of(Reply(message=AssistantMessage(text), model=name_of(call_args.model)))
         call_args = call_args.replace(
             messages=[message for message in call_args.messages if message is not answer],
             context=replace(call_args.context, attempts=(attempt,)),
@@ -257,7 +260,7 @@ class Run:
         verdict = await judge(self._settings.strategy, call_args, EventLog())
         if isinstance(verdict, Accepted):
             self._text, self._ending = (
-                answer.text,
+                text,
                 Ending(StopReason.COMPLETED, None, verdict.output),
             )
         return isinstance(verdict, Accepted)
@@ -316,7 +319,12 @@ class Run:
             except ModelError as error:
                 if error.kind is not ModelErrorKind.INVALID_TOOL_CALL:
                     raise
-                return await self._report_rejected_call(error), None
+                if not error.usage.model_calls:
+                    self.budget.spend(Usage(model_calls=1, cost=0))
+                reply = Reply(
+                    message=AssistantMessage(), usage=error.usage, model=error.model or ""
+                )
+                return await self._report_failed_call(reply, str(error)), None
             message = reply.message
             if reply.finish_reason in CUT_SHORT:
                 message = replace(message, cut_short=reply.finish_reason)
@@ -326,14 +334,14 @@ class Run:
                 return await self._judge(replace(reply, message=message)), None
             may_run = self._tools if self._request.tools_allowed and not message.cut_short else {}
             message = self.history.with_unique_ids(message)
-            message, invalid = await hold_calls(message, may_run, self._context())
+            message, refused = await hold_calls(message, may_run, self._context())
         except (asyncio.CancelledError, RunStopped):
             self._events.append(Discarded("cut_off"))
             raise
         await self._append(message)
         self._text = message.text
         kept = reply if message is reply.message else replace(reply, message=message)
-        return kept, self._step(message, invalid)
+        return kept, self._step(message, refused)
 
     async def _generate(self, refused: tuple[CallArgs, ModelError] | None = None) -> Reply:
         """After a context overflow, `prepare` gets one chance to make the request smaller."""
@@ -372,32 +380,50 @@ class Run:
         return request
 
     async def _judge(self, reply: Reply) -> Reply:
+        strategy, closed = self._settings.strategy, self.history.closed
+        if not reply.message.cut_short and (
+            problem := missed_call(reply, self._call_args, self._tools)
+        ):
+            self._events.append(Discarded())
+            return await self._report_failed_call(reply, problem)
+        answer = reply.message
+        if strategy is None and is_missing_answer(reply, closed):
+            if closed[-1] != EMPTY_REPLY or not (text := last_text(closed)):
+                return await self._report_empty(reply)
+            reply = replace(reply, message=replace(answer, text=text))
         earlier, output = self.attempts, None
         self.attempts = (*earlier, attempt_of(reply))
         if reply.finish_reason is not FinishReason.REFUSAL:
             call_args = self._call_args.replace(context=self._context())
-            verdict = await judge(self._settings.strategy, call_args, self._events)
+            verdict = await judge(strategy, call_args, self._events)
             if not isinstance(verdict, Accepted):
                 await self._append(*verdict.added)
                 self._call_args, self._seen = verdict.call_args, len(self.history.closed)
                 return replace(reply, message=replace(reply.message, internal=True))
             self.attempts, output = (*earlier, attempt_of(reply, accepted=True)), verdict.output
-        await self._append(reply.message)
+        await self._append(answer)
         self._text, cut = reply.message.text, CUT_SHORT.get(reply.finish_reason)
         self._ending = Ending(cut) if cut else Ending(StopReason.COMPLETED, None, output)
         return reply
 
-    async def _report_rejected_call(self, error: ModelError) -> Reply:
-        """The provider refused the model's tool call. Tell the model, which can fix it."""
-        if not error.usage.model_calls:
-            self.budget.spend(Usage(model_calls=1, cost=0))
-        mistake = outcomes.invalid_arguments(ToolCall(name="a tool"), str(error))
+    async def _report_failed_call(self, reply: Reply, problem: str) -> Reply:
+        """The model tried to call a tool, but no usable call arrived. It can fix that."""
+        mistake = outcomes.invalid_arguments(ToolCall(name="a tool"), problem)
         self.repetition = self._repeats.observe([mistake], self._tools)
         text = f"Your tool call was rejected. {mistake.result.content}"
         await self._append(UserMessage(text, internal=True))
-        _log.info("tool_call_rejected_by_provider", error=mistake.result.content)
-        message = AssistantMessage(internal=True)
-        return Reply(message=message, usage=error.usage, model=error.model or "")
+        _log.info("tool_call_rejected", error=mistake.result.content)
+        return replace(reply, message=replace(reply.message, internal=True))
+
+    async def _report_empty(self, reply: Reply) -> Reply:
+        """Ask once more. If that has been tried, there is no answer to be had."""
+        _log.info("empty_reply", model=reply.model)
+        self._events.append(Discarded())
+        if self.history.closed[-1] == EMPTY_REPLY:
+            self.repetition = Repetition(StopReason.NO_PROGRESS)
+        else:
+            await self._append(EMPTY_REPLY)
+        return replace(reply, message=replace(reply.message, internal=True))
 
     def _step(self, message: AssistantMessage, refused: Mapping[str, ToolFinished]) -> Step:
         own, declared = self._settings.tools, self._tools

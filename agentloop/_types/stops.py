@@ -74,7 +74,8 @@ _EXPLANATIONS = {
     StopReason.UNFIXABLE_ERROR: "the model cannot fix this. Fix the cause, then call resume()",
     StopReason.REPEATED_FAILURE: "the same failure kept repeating. See Limits(repeats=)",
     StopReason.NO_PROGRESS: (
-        "the model kept making the same calls with the same results. "
+        "the model kept making the same calls with the same results, or kept replying with "
+        "nothing. "
         "If a tool is meant to be polled, declare it with tool(polls=True)"
     ),
     StopReason.STEP_LIMIT: (
