@@ -34,6 +34,7 @@ nav:
   - tools.md
   - errors.md
   - error-rules.md
+  - learning-from-errors.md
   - retry-strategies.md
   - providers.md
   - fastapi.md

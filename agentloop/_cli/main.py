@@ -10,6 +10,7 @@ import traceback
 from types import FrameType
 
 from agentloop._cli.demo import demo
+from agentloop._cli.errors import report_errors
 from agentloop._cli.exit_status import EXCEPTION_STATUSES, ExitStatus
 from agentloop._cli.run import run
 from agentloop._cli.show import show
@@ -40,6 +41,13 @@ def _parse_arguments() -> argparse.Namespace:
         command.add_argument(
             "--full", action="store_true", help="do not shorten arguments or results"
         )
+
+    errors = commands.add_parser("errors", help="group a store's tool failures, and suggest rules")
+    errors.add_argument("store", help="an SQLite store or a PostgreSQL URL")
+    errors.add_argument("--since", metavar="WHEN", help="an age such as 7d, or a date or time")
+    errors.add_argument("--tenant", help="read only this tenant; by default all are read")
+    errors.add_argument("--json", action="store_true", help="print the report as JSON")
+
     name = "".join(sys.argv[1:2])
     if subparser := commands.choices.get(name):  # this lets options come between arguments
         return subparser.parse_intermixed_args(sys.argv[2:], argparse.Namespace(command=name))
@@ -69,6 +77,8 @@ def main() -> int:
                 return run(args, runner)
             if args.command == "show":
                 return runner.run(show(args))
+            if args.command == "errors":
+                return runner.run(report_errors(args))
             try:
                 return runner.run(demo(terminal, args.model))
             finally:

@@ -2,9 +2,10 @@
 
 import os
 import re
+import time
 import unicodedata
 from enum import StrEnum
-from typing import TextIO
+from typing import Self, TextIO
 
 # C0 and C1 controls but tab and newline; line separators; what reorders or hides text; surrogates.
 _CONTROLS = re.compile(
@@ -46,10 +47,12 @@ class Terminal:
         self._style = Style.PLAIN
         self._width = self._used = 0
 
-    def line(self, text: str = "", style: Style = Style.PLAIN) -> None:
+    def line(self, text: str = "", style: Style = Style.PLAIN, *, wrap: bool = True) -> None:
         """Write text outside the rows."""
         self.end_row()
         self._open("", "", style, 0)
+        if not wrap:
+            self._width = 0
         self._add(text)
         self.end_row()
 
@@ -121,6 +124,44 @@ class Terminal:
         encoding = self._stream.encoding
         self._stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
         self._stream.flush()
+
+
+class Progress:
+    """A count that is redrawn in place on a terminal, and printed every few seconds to a pipe."""
+
+    def __init__(self, stream: TextIO, total: int, unit: str) -> None:
+        self._stream, self._total, self._unit = stream, total, unit
+        self._in_place = stream.isatty()
+        self._done = self._drawn = 0
+        self._next_update = 0.0
+
+    def __enter__(self) -> Self:
+        self._update()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._erase()
+
+    def advance(self) -> None:
+        self._done += 1
+        if time.monotonic() >= self._next_update or self._done == self._total:
+            self._update()
+
+    def warn(self, text: str) -> None:
+        self._erase()
+        Terminal(self._stream).line(" ".join(text.splitlines()), Style.YELLOW)
+
+    def _update(self) -> None:
+        self._next_update = time.monotonic() + (0.1 if self._in_place else 5)
+        text = f"Read {self._done:,} of {max(self._done, self._total):,} {self._unit}"
+        if self._in_place:
+            self._drawn = len(text)
+        print(text, end="\r" if self._in_place else "\n", file=self._stream, flush=True)
+
+    def _erase(self) -> None:
+        if self._drawn:
+            print(" " * self._drawn, end="\r", file=self._stream, flush=True)
+            self._drawn = 0
 
 
 def _cells(character: str) -> int:

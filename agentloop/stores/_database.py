@@ -30,6 +30,16 @@ class Claim:
     seconds: float
 
 
+@dataclass(frozen=True, slots=True)
+class Filter:
+    """Which conversations to scan."""
+
+    tenant: str | None
+    """None for those of every tenant, and of none."""
+    since: float
+    """The earliest time of the last write."""
+
+
 class Database(Protocol):
     async def take(self, claim: Claim, tenant: str, id: str) -> float | None:
         """Take the lease and return None, or return the seconds left on another writer's lease."""
@@ -47,6 +57,11 @@ class Database(Protocol):
     async def read(self, key: bytes) -> Sequence[str]: ...
 
     async def ids(self, tenant: str, limit: int, offset: int) -> Sequence[str]: ...
+
+    async def count(self, filter: Filter) -> int: ...
+
+    async def page(self, filter: Filter, after: bytes, size: int) -> Sequence[Row]:
+        """The key, tenant and id of the next conversations, in the order of their keys."""
 
     async def close(self) -> None: ...
 
@@ -90,7 +105,7 @@ def escape(text: str) -> str:
 
 
 def unescape(text: str) -> str:
-    return text.encode().decode("unicode_escape")
+    return text.encode().decode("unicode_escape", "replace")
 
 
 def conversation_key(tenant: str, id: str) -> bytes:

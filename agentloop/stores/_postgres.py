@@ -5,10 +5,11 @@ are timed by the server's clock alone.
 """
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from agentloop._types.exceptions import missing_extra
-from agentloop.stores._database import VERSION, Claim, Row, check_version
+from agentloop.stores._database import VERSION, Claim, Filter, Row, check_version
 from agentloop.stores._store import DatabaseStore, check_seconds
 
 if TYPE_CHECKING:
@@ -66,6 +67,10 @@ _READ = "SELECT record FROM agentloop_records WHERE key = %(key)s ORDER BY posit
 _IDS = """
 SELECT id FROM agentloop_conversations WHERE tenant = %(tenant)s AND written IS NOT NULL
 ORDER BY written DESC, key LIMIT %(limit)s OFFSET %(offset)s"""
+_FILTERED = """
+FROM agentloop_conversations WHERE tenant = coalesce(%(tenant)s, tenant) AND written >= %(since)s"""
+_COUNT = f"SELECT count(*) {_FILTERED}"
+_PAGE = f"SELECT key, tenant, id {_FILTERED} AND key > %(after)s ORDER BY key LIMIT %(size)s"
 
 
 class PostgresStore(DatabaseStore):
@@ -126,6 +131,13 @@ class _Postgres:
 
     async def ids(self, tenant: str, limit: int, offset: int) -> Sequence[str]:
         return [id for (id,) in await self._select(_IDS, tenant=tenant, limit=limit, offset=offset)]
+
+    async def count(self, filter: Filter) -> int:
+        rows = await self._select(_COUNT, **asdict(filter))
+        return rows[0][0] if rows else 0
+
+    async def page(self, filter: Filter, after: bytes, size: int) -> Sequence[Row]:
+        return await self._select(_PAGE, **asdict(filter), after=after, size=size)
 
     async def close(self) -> None:
         await self._pool.close()

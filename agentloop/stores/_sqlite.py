@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from agentloop._types.exceptions import StoreError
-from agentloop.stores._database import VERSION, Claim, Outage, Row, check_version
+from agentloop.stores._database import VERSION, Claim, Filter, Outage, Row, check_version
 from agentloop.stores._sqlite_connection import MEMORY, SQLiteConnection
 from agentloop.stores._store import DatabaseStore
 
@@ -26,6 +26,7 @@ _TABLES = (
         PRIMARY KEY (key, position))""",
 )
 _HELD = "key = ? AND token = ?"
+_FILTERED = "FROM agentloop_conversations WHERE tenant = coalesce(?, tenant) AND written >= ?"
 _LOCKED = sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL
 _ADVICE = {
     sqlite3.SQLITE_FULL: "Free some space on its disk, then resume.",
@@ -133,6 +134,14 @@ class _SQLite:
             " ORDER BY written DESC, key LIMIT ? OFFSET ?"
         )
         return [id for (id,) in await self._select(query, tenant, limit, offset)]
+
+    async def count(self, filter: Filter) -> int:
+        rows = await self._select(f"SELECT count(*) {_FILTERED}", filter.tenant, filter.since)
+        return rows[0][0] if rows else 0
+
+    async def page(self, filter: Filter, after: bytes, size: int) -> Sequence[Row]:
+        query = f"SELECT key, tenant, id {_FILTERED} AND key > ? ORDER BY key LIMIT ?"
+        return await self._select(query, filter.tenant, filter.since, after, size)
 
     async def close(self) -> None:
         def close() -> None:

@@ -7,7 +7,6 @@ import signal
 import socket
 import subprocess
 import sys
-from dataclasses import astuple
 
 import pytest
 
@@ -31,7 +30,7 @@ async def provider():
 async def test_every_completed_run_is_stored(place, store, case, runs):
     command = [sys.executable, "-Wignore::DeprecationWarning", "-m", "tests.stores.forking"]
     done = subprocess.run(
-        [*command, case, *astuple(place)], cwd=ROOT, capture_output=True, text=True, timeout=100
+        [*command, case, place.address], cwd=ROOT, capture_output=True, text=True, timeout=100
     )
     assert (done.returncode, done.stderr) == (0, "")
     completed = done.stdout.split()
@@ -43,7 +42,7 @@ async def test_every_completed_run_is_stored(place, store, case, runs):
 
 @pytest.mark.parametrize("http", ["httpx", "aiohttp"])
 async def test_preloaded_gunicorn_workers_lose_no_run(place, store, provider, http, tmp_path):
-    settings = {"STORE": astuple(place)[0], "HTTP": http, "OPENAI_BASE_URL": provider.url}
+    settings = {"STORE": place.address, "HTTP": http, "OPENAI_BASE_URL": provider.url}
     log, workers, ids = tmp_path / "log", set(), []
 
     async def ask(client):

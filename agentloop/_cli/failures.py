@@ -1,0 +1,144 @@
+"""What followed each failed tool call of one stored conversation."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+
+from agentloop._loop.history import RunRecord
+from agentloop._loop.records import replay
+from agentloop._types.messages import AssistantMessage, ToolCall, ToolResult
+from agentloop._types.serialise import result_from_dict
+from agentloop._types.severity import Severity
+from agentloop._types.stops import Failure, StopReason
+
+_NOT_FAILURES = "Skipped", "Denied"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunFailures:
+    """The failures of one run that share a tool, an error type and a verdict."""
+
+    tool: str
+    error_type: str
+    verdict: Severity | None
+    count: int
+    recovered: int
+    """How many were followed by a success of the tool in a later step."""
+    model_calls_after: int
+    """Counted from the first of them."""
+    retried: bool
+    """The model called the tool again in a later step."""
+    worked_around: bool
+    """Another tool succeeded after the last of them, and the run completed."""
+    resumed: bool
+    """A rule's verdict on this error stopped the run, and `resume()` called the tool again."""
+    needed_verdict: Severity | None
+    """If that call succeeded: transient with the same arguments, fixable with others."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Result:
+    call: ToolCall
+    result: ToolResult
+    step: int
+    model_calls: int
+    """The run's count when the result was stored."""
+
+
+@dataclass(slots=True)
+class _Run:
+    record: RunRecord
+    results: list[_Result] = field(default_factory=list)
+
+
+def read_failures(id: str, records: Sequence[str]) -> tuple[list[RunFailures], set[str]]:
+    """A conversation's failures, and the tools that succeeded in it. Raises if it is damaged."""
+    runs = _split_into_runs(id, records)
+    failures = [
+        each for run, after in zip_longest(runs, runs[1:]) for each in _failures_of(run, after)
+    ]
+    return failures, {r.call.name for run in runs for r in run.results if not r.result.is_error}
+
+
+def _split_into_runs(id: str, records: Sequence[str]) -> list[_Run]:
+    history = replay(id, records)
+    calls = {
+        call.id: (call, step)
+        for step, message in enumerate(history.messages)
+        if isinstance(message, AssistantMessage)
+        for call in message.tool_calls
+    }
+    runs = {run_id: _Run(record) for run_id, record in history.runs.items()}
+    written: list[ToolResult] = []
+    for data in map(json.loads, records):
+        if "result" in data:
+            written.append(result_from_dict(data["result"]))
+        elif run := data.get("run"):  # every write ends with a record of the run that made it
+            for result in written:
+                if result.tool_call_id in calls and not _did_not_run(result):
+                    call, step = calls[result.tool_call_id]
+                    model_calls = int(run["usage"]["model_calls"])
+                    runs[run["id"]].results.append(_Result(call, result, step, model_calls))
+            written.clear()
+    return list(runs.values())
+
+
+def _did_not_run(result: ToolResult) -> bool:
+    return result.error_type in _NOT_FAILURES and result.severity is None
+
+
+def _failures_of(run: _Run, next_run: _Run | None) -> Iterator[RunFailures]:
+    groups: dict[tuple[str, str, Severity | None], list[_Result]] = {}
+    last_call: dict[str, int] = {}
+    last_success: dict[str, int] = {}
+    for each in run.results:
+        result = each.result
+        last_call[result.tool] = each.step
+        if result.is_error:
+            key = result.tool, result.error_type or "", result.severity
+            groups.setdefault(key, []).append(each)
+        else:
+            last_success[result.tool] = each.step
+    completed = run.record.stop_reason is StopReason.COMPLETED
+    last_success_of_any = max(last_success.values(), default=-1)
+    for (tool, error_type, verdict), failed in groups.items():
+        again = None
+        if verdict is Severity.UNFIXABLE and _stopped_by_rule(run.record.error, tool, error_type):
+            again = _first_call_on_resume(next_run, tool)
+        needed_verdict = None
+        if again and not again.result.is_error:
+            same = any(each.call.arguments == again.call.arguments for each in failed)
+            needed_verdict = Severity.TRANSIENT if same else Severity.FIXABLE
+        yield RunFailures(
+            tool=tool,
+            error_type=error_type,
+            verdict=verdict,
+            count=len(failed),
+            recovered=sum(each.step < last_success.get(tool, -1) for each in failed),
+            model_calls_after=max(int(run.record.usage.model_calls) - failed[0].model_calls, 0),
+            retried=last_call[tool] > failed[0].step,
+            worked_around=completed and last_success_of_any > failed[-1].step,
+            resumed=again is not None,
+            needed_verdict=needed_verdict,
+        )
+
+
+def _stopped_by_rule(error: Failure | None, tool: str, error_type: str) -> bool:
+    """Whether the agent's own registry called this error unfixable, so a rule can change that.
+
+    When the loop makes a failure unfixable (its tries ran out, or it may have taken effect), it
+    adds its reason to the rule after a semicolon. A sub-agent's advice names the sub-agent's tool.
+    """
+    return (
+        error is not None
+        and (error.tool, error.error_type) == (tool, error_type)
+        and "; " not in error.rule
+        and f"tool={tool!r}" in error.advice
+    )
+
+
+def _first_call_on_resume(run: _Run | None, tool: str) -> _Result | None:
+    if run is None or run.record.prompted:
+        return None
+    return next((each for each in run.results if each.result.tool == tool), None)

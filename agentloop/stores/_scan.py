@@ -1,0 +1,63 @@
+"""Reading every conversation of a built-in store, a few at a time."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+
+from agentloop._types.exceptions import StoreError
+from agentloop.stores._database import Filter, Row, escape, retry_during_outage, unescape
+from agentloop.stores._store import DatabaseStore
+
+_PAGE_SIZE = 500
+_CONCURRENT_READS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class StoredConversation:
+    tenant: str | None
+    id: str
+    records: Sequence[str] | StoreError
+    """The error, if the database could not read this one conversation."""
+
+
+class Scan:
+    """A read-only pass over a tenant's view, or over a whole store with all of its tenants.
+
+    It pages by key, so writes during the pass cannot make it repeat or miss a conversation.
+    """
+
+    def __init__(self, store: DatabaseStore, *, since: float = 0) -> None:
+        """`since` is a Unix time. Conversations last written before it are left out."""
+        self._database, self._timeout = store._database, store._timeout
+        self._filter = Filter(escape(store._tenant) or None, since)
+
+    async def count(self) -> int:
+        return await retry_during_outage(lambda: self._database.count(self._filter), self._timeout)
+
+    async def __aiter__(self) -> AsyncIterator[StoredConversation]:
+        after = b""
+        while page := await self._page(after, _PAGE_SIZE):
+            for start in range(0, len(page), _CONCURRENT_READS):
+                rows = page[start : start + _CONCURRENT_READS]
+                for conversation in await asyncio.gather(*(self._read(*row) for row in rows)):
+                    if conversation.records:  # or else it has just been deleted
+                        yield conversation
+            after = page[-1][0]
+
+    async def _page(self, after: bytes, size: int) -> Sequence[Row]:
+        return await retry_during_outage(
+            lambda: self._database.page(self._filter, after, size),
+            self._timeout,
+            even_if_unreachable=True,
+        )
+
+    async def _read(self, key: bytes, tenant: str, id: str) -> StoredConversation:
+        records: Sequence[str] | StoreError
+        try:
+            records = await retry_during_outage(
+                lambda: self._database.read(key), self._timeout, even_if_unreachable=True
+            )
+        except StoreError as error:
+            await self._page(key, 1)  # raises if the whole store has failed
+            records = error
+        return StoredConversation(unescape(tenant) or None, unescape(id), records)

@@ -1,0 +1,3 @@
+from tests.stores.conftest import file, place, schema, server, store
+
+__all__ = ["file", "place", "schema", "server", "store"]
