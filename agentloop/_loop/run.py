@@ -27,6 +27,7 @@ from agentloop._loop.step import StepRunner
 from agentloop._retry.answers import Accepted, ask, judge
 from agentloop._tools import outcomes
 from agentloop._tools.executor import ToolExecutor
+from agentloop._tools.repair import repair_calls
 from agentloop._types.calls import CallArgs, Reply, attempt_of, name_of
 from agentloop._types.context import Attempt, Context
 from agentloop._types.events import Discarded, StepStarted, ToolFinished
@@ -333,7 +334,7 @@ class Run:
             if not message.tool_calls:
                 return await self._judge(replace(reply, message=message)), None
             may_run = self._tools if self._request.tools_allowed and not message.cut_short else {}
-            message = self.history.with_unique_ids(message)
+            message = repair_calls(self.history.with_unique_ids(message), may_run)
             message, refused = await hold_calls(message, may_run, self._context())
         except (asyncio.CancelledError, RunStopped):
             self._events.append(Discarded("cut_off"))

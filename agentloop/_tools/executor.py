@@ -146,10 +146,7 @@ class ToolExecutor:
         if invocation.exception is not None:
             failure, unknown = self._classify(tool, call, invocation.exception)
             return outcomes.failed(call, failure), unknown or failure.severity is Severity.TRANSIENT
-        try:
-            return outcomes.succeeded(call, invocation.value, self.max_result_chars), True
-        except Exception as error:
-            return outcomes.failed(call, self._classify(tool, call, error)[0]), True
+        return outcomes.succeeded(call, invocation.value, self.max_result_chars), True
 
     def _classify(self, tool: Tool, call: ToolCall, error: BaseException) -> tuple[Failure, bool]:
         """The failure, and whether the call's outcome is unknown."""

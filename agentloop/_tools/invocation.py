@@ -8,7 +8,7 @@ own, outside the scope, and is cancelled once.
 import asyncio
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Generator
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,7 +73,8 @@ async def _wait_shielded(task: asyncio.Task[Any], seconds: float | None) -> None
 async def _capture(function: Callable[[], Any], threaded: bool, slot: ThreadSlot) -> Invocation:
     try:
         value, exception = await run_in_thread(function) if threaded else (function(), None)
-        if inspect.isawaitable(value):  # a lambda or a sync decorator can return an awaitable too
+        # A lambda can return an awaitable too. Ask the type, since a lazy proxy may raise.
+        if issubclass(type(value), Awaitable | Generator) and inspect.isawaitable(value):
             slot.release()
             value = await value
         return Invocation(value, exception)

@@ -2,18 +2,15 @@
 
 import difflib
 import json
-import os
 import traceback
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
-
-from pydantic_core import to_json, to_jsonable_python
 
 from agentloop import _log
 from agentloop._redaction import redact_advice
+from agentloop._tools.result_content import result_content
 from agentloop._tools.tool import Tool
-from agentloop._types.content import Content, Document, Image, Part, clip
+from agentloop._types.content import clip
 from agentloop._types.events import ToolFinished
 from agentloop._types.messages import ToolCall, ToolResult
 from agentloop._types.severity import Severity
@@ -29,8 +26,7 @@ _LIKELY_BUGS = KeyError, IndexError, AttributeError, NameError, TypeError, Asser
 
 
 def succeeded(call: ToolCall, value: object, max_chars: int | None) -> ToolFinished:
-    """Raises TypeError if the value cannot be shown."""
-    content = _as_content(value)
+    content = result_content(value)
     if max_chars is not None:
         content = clip(content, max_chars)
     result = ToolResult(tool_call_id=call.id, tool=call.name, content=content)
@@ -155,44 +151,3 @@ def _error_without_verdict(call: ToolCall, error_type: str, text: str) -> ToolFi
         tool_call_id=call.id, tool=call.name, content=content, is_error=True, error_type=error_type
     )
     return ToolFinished(call=call, result=result)
-
-
-def _as_content(value: object) -> Content:
-    if isinstance(value, str):
-        return str.__str__(value)  # an enum that is a string is shown as its value
-    if isinstance(value, Image | Document):
-        return (value,)
-    if isinstance(value, list | tuple) and any(isinstance(v, Image | Document) for v in value):
-        parts: list[Part] = [v if isinstance(v, Part) else _as_json(v) for v in value]
-        return parts
-    return _as_json(value)
-
-
-def _as_json(value: Any) -> str:
-    try:
-        try:
-            return to_json(value, fallback=_plain).decode()
-        except ValueError:  # a lone surrogate, as in a file name that is not UTF-8
-            return json.dumps(value, default=lambda v: to_jsonable_python(v, fallback=_plain))
-    except (ValueError, TypeError, RecursionError) as error:
-        raise TypeError(
-            f"the tool ran, but its result cannot be shown ({error}). A tool returns text, "
-            "an Image, a Document, a list of those, a pydantic model or a value that JSON can hold."
-        ) from None
-
-
-def _plain(value: Any) -> Any:
-    """Database rows, dict views, pure paths, NumPy and pandas, which pydantic does not know."""
-    if type(value).__module__.startswith("pandas") and hasattr(value, "to_json"):
-        return json.loads(value.to_json(date_format="iso", double_precision=15))  # with its labels
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if hasattr(value, "_asdict"):
-        return value._asdict()
-    if hasattr(value, "keys"):
-        return dict(value)
-    if isinstance(value, Collection):
-        return list(value)
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    raise TypeError(f"JSON cannot hold a {type(value).__name__}")

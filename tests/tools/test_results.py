@@ -13,7 +13,7 @@ import pandas
 import pytest
 from pydantic import BaseModel, SecretStr
 
-from agentloop import Agent, Document, Image, Severity, ToolFinished
+from agentloop import Agent, Document, Image, ToolFinished
 from agentloop.testing import ScriptedModel
 from tests.loop.scripts import call, playing, result_of, results
 
@@ -77,23 +77,6 @@ async def test_images_and_documents_stay_content():
     assert (await result_of(playing(image))).content == (image,)
     mixed = await result_of(playing(["Page:", image, {"n": 1}, document]))
     assert mixed.content == ("Page:", image, '{"n":1}', document)
-
-
-def cycle():
-    value = []
-    value.append(value)
-    return value
-
-
-@pytest.mark.parametrize(
-    "value",
-    [object(), cycle(), b"\xff\xfe", {"shot": Image(b"\xff\xd8\xff")}],
-    ids=["object", "cycle", "binary", "image in a dict"],
-)
-async def test_a_result_that_cannot_be_shown_says_that_the_tool_ran(value):
-    result = await result_of(playing(value))
-    assert (result.error_type, result.severity) == ("TypeError", Severity.FIXABLE)
-    assert "the tool ran" in result.content
 
 
 async def test_a_long_result_is_clipped_in_the_middle_and_says_so():
