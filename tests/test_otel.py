@@ -9,12 +9,21 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from opentelemetry.trace import StatusCode
 
-from agentloop import Agent, Limits, ModelError, UnfixableError, UserMessage
+from agentloop import (
+    Agent,
+    AssistantMessage,
+    Limits,
+    ModelError,
+    Reply,
+    UnfixableError,
+    Usage,
+    UserMessage,
+)
 from agentloop.otel import instrument
 from agentloop.testing import ScriptedModel
 from tests.loop.scripts import call, forever, playing
-from tests.providers.server import Server, as_json
-from tests.providers.wire import text_reply
+from tests.providers.server import Server, as_events, as_json
+from tests.providers.wire import APIS, chunk, text_body, text_events, text_reply
 
 
 class Telemetry:
@@ -61,6 +70,50 @@ async def test_each_provider_attempt_has_a_span_and_tokens_are_measured(traced):
     tokens = {p.attributes["gen_ai.token.type"]: p.sum for p in points["gen_ai.client.token.usage"]}
     assert tokens == {"input": 10, "output": 2}
     assert sum(point.count for point in points["gen_ai.client.operation.duration"]) == 2
+
+
+def with_identity(api, payload):
+    names = ("responseId", "modelVersion") if api == "gemini" else ("id", "model")
+    identity = dict(zip(names, ("r1", "m-2026"), strict=True))
+    inner = {key: payload[key] | identity for key in ("response", "message") if key in payload}
+    return payload | identity | inner
+
+
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_span_names_the_server_and_the_response(traced, api, streamed):
+    events = [chunk("stop", content="Hi")] if api == "openai-chat" else text_events(api, "Hi")
+    stream = as_events(*(with_identity(api, event) for event in events))
+    reply = stream if streamed else as_json(with_identity(api, text_body(api)))
+    async with Server() as server, server.client(api) as client:
+        server.replies = [as_json({}, 503, retry_after="0"), reply]
+        await traced(Agent("acme:m", client=client)).run("Hi")
+
+    failed, answered, _ = (span.attributes for span in traced.spans)
+    assert f"http://{failed['server.address']}:{failed['server.port']}" == server.url
+    assert "gen_ai.response.id" not in failed
+    assert (answered["gen_ai.response.id"], answered["gen_ai.response.model"]) == ("r1", "m-2026")
+
+
+async def test_runs_and_tool_calls_are_timed_and_cache_writes_counted(traced):
+    def work():
+        return "ok"
+
+    done = Reply(message=AssistantMessage("Done."), usage=Usage(cache_write_tokens=7))
+    model = ScriptedModel([call("work"), call("invented"), done])
+    await traced(Agent(model, tools=[work], name="clerk")).run("Hi")
+
+    metrics = traced.reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+    labels = {m.name: [point.attributes for point in m.data.data_points] for m in metrics}
+    assert [each["gen_ai.agent.name"] for each in labels["gen_ai.invoke_agent.duration"]] == [
+        "clerk"
+    ]
+    tools = labels["gen_ai.execute_tool.duration"]
+    assert [(each.get("gen_ai.tool.name"), each.get("error.type")) for each in tools] == [
+        ("work", None),
+        (None, "UnknownTool"),
+    ]
+    assert traced.spans[-1].attributes["gen_ai.usage.cache_write.input_tokens"] == 7
 
 
 @pytest.mark.parametrize("content", [False, True])

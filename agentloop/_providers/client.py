@@ -5,27 +5,27 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from agentloop._providers.adjustment_cache import AdjustmentCache
-from agentloop._providers.attempts import AroundRequest, Gate
+from agentloop._providers.attempts import AroundRequest, ConcurrencyLimit
 from agentloop._providers.connections import Connections, Http
 from agentloop._providers.dispatch import Dispatcher, is_model
 from agentloop._providers.prices import Prices, rates_by_name
 from agentloop._providers.provider import Provider
 from agentloop._types.calls import Model
 
-_REFUSED_TO_ONE_CALL = AdjustmentCache()
+_ONE_CALL_CACHE = AdjustmentCache()
 
 
 class Client:
     """The connections to model providers, and how their failures are retried.
 
-    Nothing has to be opened first. Connections close with `aclose()`, at the end of
+    A client does not have to be opened. Connections close with `aclose()`, at the end of
     `async with`, or with their event loop; a later request opens new ones.
 
     Args:
         providers: Adds or replaces prefixes. The built-in ones read the environment.
         http: "httpx", "aiohttp" (an extra, which takes less CPU), or your own
-            `httpx.AsyncClient`, which stays yours to close.
-        max_attempts: Tries for each model, the first included.
+            `httpx.AsyncClient`, which you must close.
+        max_attempts: The most attempts for each model, including the first.
         timeout: Seconds to wait for a reply, or for the next piece of a streamed one.
         max_concurrency: The most attempts in flight at once. The others wait their turn.
         prices: US dollars per million tokens by model name, such as
@@ -52,11 +52,13 @@ class Client:
         if max_concurrency is not None:
             _check_count("max_concurrency", max_concurrency)
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-            raise ValueError(f"timeout is a number of seconds above 0, or None, not {timeout!r}.")
+            raise ValueError(
+                f"timeout must be a number of seconds above 0, or None, not {timeout!r}."
+            )
         if around_request is not None and not callable(around_request):
-            raise TypeError("around_request is a function: async (call_args, send) -> Reply.")
+            raise TypeError("around_request must be a function: async (call_args, send) -> Reply.")
         if override is not None and not is_model(override):
-            raise TypeError(f"override is a Model object, not a {type(override).__name__}.")
+            raise TypeError(f"override must be a Model object, not a {type(override).__name__}.")
         rates = rates_by_name(prices or {})
         self._settings: dict[str, Any] = {
             "providers": _checked_providers(providers or {}),
@@ -76,7 +78,7 @@ class Client:
             around=around_request,
             override=override,
             connections=Connections(http),
-            gate=Gate(max_concurrency) if max_concurrency else None,
+            concurrency=ConcurrencyLimit(max_concurrency) if max_concurrency else None,
         )
 
     def replace(self, **changes: Any) -> Self:
@@ -93,8 +95,8 @@ class Client:
         if copy._settings["http"] == self._settings["http"]:
             new.connections = old.connections
         if copy._settings["max_concurrency"] == self._settings["max_concurrency"]:
-            new.gate = old.gate
-        new.refused, new.tracer = old.refused, old.tracer
+            new.concurrency = old.concurrency
+        new.adjustment_cache, new.tracer = old.adjustment_cache, old.tracer
         return copy
 
     async def aclose(self) -> None:
@@ -117,20 +119,20 @@ def models_of(client: Client) -> Dispatcher:
 
 
 def one_call_client() -> Client:
-    """A default client that knows which settings were refused to the ones before it."""
+    """A default client. All of these share what providers refused, by credentials."""
     client = Client()
-    client._dispatcher.refused = _REFUSED_TO_ONE_CALL
+    client._dispatcher.adjustment_cache = _ONE_CALL_CACHE
     return client
 
 
 def _check_count(setting: str, count: object) -> None:
     if not isinstance(count, int) or isinstance(count, bool) or count < 1:
-        raise ValueError(f"{setting} is a whole number, 1 or more, not {count!r}.")
+        raise ValueError(f"{setting} must be a whole number, 1 or more, not {count!r}.")
 
 
 def _checked_providers(providers: Mapping[str, Provider]) -> dict[str, Provider]:
     if not isinstance(providers, Mapping):
-        raise TypeError(f"providers is a dict by prefix, not a {type(providers).__name__}.")
+        raise TypeError(f"providers must be a dict by prefix, not a {type(providers).__name__}.")
     for prefix, provider in providers.items():
         if not isinstance(prefix, str) or not prefix or ":" in prefix:
             raise ValueError(f'{prefix!r} cannot be a prefix. Use a name with no colon, as "acme".')

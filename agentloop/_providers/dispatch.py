@@ -3,7 +3,13 @@
 from dataclasses import dataclass, field
 
 from agentloop._providers.adjustment_cache import AdjustmentCache
-from agentloop._providers.attempts import AroundRequest, Attempts, Gate, OwnModel, Sender
+from agentloop._providers.attempts import (
+    AroundRequest,
+    Attempts,
+    ConcurrencyLimit,
+    ModelObjectSender,
+    Sender,
+)
 from agentloop._providers.connections import Connections
 from agentloop._providers.prices import Rates, family_of
 from agentloop._providers.provider import Provider, environment_of, from_environment
@@ -11,7 +17,7 @@ from agentloop._providers.vendors import VENDORS
 from agentloop._types.calls import CallArgs, Emit, Model, Reply, name_of
 from agentloop._types.scope import Tracer, scope_of
 
-_MAX_ROUTES = 256
+_MAX_REMOTE_MODELS = 256
 
 
 @dataclass(slots=True, kw_only=True, repr=False, eq=False)
@@ -24,24 +30,24 @@ class Dispatcher:
     override: Model | None
     # Copies of a client share the next four.
     connections: Connections
-    gate: Gate | None
-    refused: AdjustmentCache = field(default_factory=AdjustmentCache)
+    concurrency: ConcurrencyLimit | None
+    adjustment_cache: AdjustmentCache = field(default_factory=AdjustmentCache)
     tracer: Tracer | None = None
-    _routes: dict[str, tuple[tuple[str, ...], Sender]] = field(default_factory=dict)
+    _remote_models: dict[str, tuple[tuple[str, ...], Sender]] = field(default_factory=dict)
 
     def check(self, model: str | Model) -> None:
-        """Raise if this can never name a model. It needs no key."""
+        """Raise if `model` is not a valid name or object. This needs no API key."""
         if not isinstance(model, str):
             if not is_model(model):
                 raise TypeError(
-                    'A model is "provider:name", or an object with a `name` and an async '
+                    'A model must be "provider:name", or an object with a `name` and an async '
                     f"`generate`, not a {type(model).__name__}."
                 )
             return
         prefix, _, name = model.partition(":")
-        if self.override is not None or (name.strip() and self._knows(prefix)):
+        if self.override is not None or (name.strip() and self._has_prefix(prefix)):
             return
-        raise ValueError(_misnamed(model, [*self.providers, *VENDORS]))
+        raise ValueError(_bad_name_message(model, [*self.providers, *VENDORS]))
 
     async def generate(
         self,
@@ -55,54 +61,56 @@ class Dispatcher:
             sender_for=self._sender_for,
             max_attempts=self.max_attempts,
             around=self.around,
-            gate=self.gate,
+            concurrency=self.concurrency,
             tracer=scope.tracer if scope else self.tracer,
             on_event=on_event,
         )
         if scope is not None:
             attempts.deadline = scope.budget.deadline
             attempts.caps_cost = scope.budget.caps_cost
-        return await attempts.reply(call_args, [self._moved(call_args, to) for to in fallback])
+        return await attempts.reply(
+            call_args, [self._for_fallback(call_args, to) for to in fallback]
+        )
 
-    def _knows(self, prefix: str) -> bool:
+    def _has_prefix(self, prefix: str) -> bool:
         return prefix in self.providers or prefix in VENDORS
 
-    def _moved(self, args: CallArgs, model: str | Model) -> CallArgs:
+    def _for_fallback(self, args: CallArgs, model: str | Model) -> CallArgs:
         """The same request for a fallback. Options under no prefix stay with the first provider."""
         options = args.provider_options
         if options and name_of(model).partition(":")[0] != name_of(args.model).partition(":")[0]:
-            options = {key: value for key, value in options.items() if self._knows(key)}
+            options = {key: value for key, value in options.items() if self._has_prefix(key)}
         return args.replace(model=model, provider_options=options)
 
     def _sender_for(self, model: str | Model) -> Sender:
         if not isinstance(model, str):
             self.check(model)
-            return OwnModel(model, self.rates.get(model.name))
+            return ModelObjectSender(model, self.rates.get(model.name))
         if self.override is not None:
             rates = self.rates.get(model) or self.rates.get(self.override.name)
-            return OwnModel(self.override, rates)
+            return ModelObjectSender(self.override, rates)
         self.check(model)
         prefix, _, name = model.partition(":")
         provider = self.providers.get(prefix)
         environment = () if provider else environment_of(prefix)
-        known = self._routes.get(model)
+        known = self._remote_models.get(model)
         if known is not None and known[0] == environment:
             return known[1]
         from agentloop._providers.remote_model import RemoteModel
 
-        route = RemoteModel(
+        remote = RemoteModel(
             model,
             provider or from_environment(prefix),
             connections=self.connections,
             timeout=self.timeout,
             rates=self.rates.get(model) or self.rates.get(name),
             prefixes=frozenset([*self.providers, *VENDORS]),
-            refused=self.refused,
+            adjustment_cache=self.adjustment_cache,
         )
-        if len(self._routes) >= _MAX_ROUTES:
-            self._routes.clear()
-        self._routes[model] = environment, route
-        return route
+        if len(self._remote_models) >= _MAX_REMOTE_MODELS:
+            self._remote_models.clear()
+        self._remote_models[model] = environment, remote
+        return remote
 
 
 def is_model(model: object) -> bool:
@@ -113,7 +121,7 @@ def is_model(model: object) -> bool:
     )
 
 
-def _misnamed(model: str, prefixes: list[str]) -> str:
+def _bad_name_message(model: str, prefixes: list[str]) -> str:
     import difflib
 
     prefix, colon, name = model[:200].partition(":")

@@ -74,7 +74,7 @@ class ModelEndpoint:
 
 
 def _path(base: str, vendor: Vendor, model: str, stream: bool) -> str:
-    base = base.rstrip("/")
+    base = base.rstrip("/") or (vendor.base_url if vendor.base_url.startswith("/") else "")
     if vendor.wire == "anthropic":
         return base.removesuffix("/v1") + "/v1/messages"
     if vendor.wire == "gemini":

@@ -8,11 +8,17 @@ from agentloop._backoff import parse_retry_after, parse_seconds
 from agentloop._providers.json_bytes import dumps
 from agentloop._types.usage import Usage
 
+ATTACHMENT_WORDS = re.compile(
+    r"(?<![a-z])(images?|pdfs?|documents?|files?|attachments?|audio|video|media|mime|vision"
+    r"|multi-?modal|base64|pixels|inline_?data)(?![a-z])"
+)
+"""An error that matches this, in lower case, is about an image or a document."""
+
 _MAX_TEXT = 8_000
 
 # An error's codes decide its kind first, then its text, then its HTTP status.
 _BY_CODE = {
-    "invalid_tool_call": "tool_use_failed",
+    "invalid_tool_call": "tool_use_failed output_parse_failed",
     "context_overflow": "context_length_exceeded exceed_context_size_error",
     "quota": "insufficient_quota credit_balance_exhausted organization_spend_limit_exceeded "
     "project_spend_limit_exceeded organization_usage_limit_exceeded billing_not_active "
@@ -22,11 +28,43 @@ _BY_CODE = {
     "unauthenticated permission_denied",
     "not_found": "model_not_found not_found_error",
 }
+_FILTER_CODES = {
+    "content_filter",
+    "content_policy_violation",
+    "responsibleaipolicyviolation",
+    "data_inspection_failed",
+}
+# These mean an overflow under any status, because gateways change statuses.
 _OVERFLOW = re.compile(
     r"maximum context length|exceeds the context window|exceed the configured limit"
     r"|prompt is too long|input is too long|exceed context limit|maximum prompt length"
     r"|input token count.{0,80}exceeds the maximum|reduce the length of the messages"
     r"|exceeds the available context size|longer than the maximum model length"
+)
+# Any other wording has to say that the input has a size, and that the size is past a limit.
+_INPUT = re.compile(r"\b(prompts?|inputs?|messages?|conversation|history)\b")
+_WHOLE_REQUEST = re.compile(r"\b(context|request|payload|body|sequence|tokens?)\b")
+_SIZE = re.compile(r"\b(tokens?|context|length|len|size|long(er)?|larger?|big|characters|bytes)\b")
+_PAST_LIMIT = re.compile(
+    r"\btoo (long|large|big|many)|exceed|overflow|(longer|larger|greater|more) than|range of"
+    r"|\b(over|above|beyond|reached) (\S+ ){0,4}(limit|max)|(not|n't|cannot) fit|at most"
+    r"|<=|less than|(limit|length|window) (\w+ )?(reached|full)"
+)
+_OUTPUT_LIMIT = re.compile(
+    r"\b(max(imum)?.?((completion|output|new).?)?|output |completion )tokens"
+)
+_OTHER_LIMIT = re.compile(
+    r"rate.?limit|per.(min|hour|day|month)|\b[tr]p[md]\b|quota|credit|budget|deadline|timed? ?out"
+    r"|too many requests|header|cookie|schema|grammar|\btools[.\[']|[._](id|name)\b|'(stop|user)'"
+    r"|metadata"
+)
+# A server's parser failed on what its model wrote. Ollama often sends only the parser's message.
+_UNPARSED_CALL = re.compile(
+    r"(pars|decod|unmarshal)\w* .{0,30}(tool|function).?call|(tool|function).?call.{0,30}\bpars"
+    r"|pars\w* .{0,20}(model.{0,3} output|input at pos)|model produced output"
+)
+_PARSER_MESSAGE = re.compile(
+    r"xml syntax error|expected element type|invalid character '[^<].?' (after|in|looking)"
 )
 _BY_WORDS = {
     "quota": re.compile(
@@ -65,8 +103,13 @@ _BY_STATUS = {
     504: "timeout",
     529: "overloaded",
 }
-# llama.cpp answers 500 when its chat template cannot render a request.
-_PERMANENT_500 = re.compile(r"jinja|chat template|raise_exception|roles must alternate")
+# Local servers answer 500 to a request that their template, grammar or model cannot handle.
+_PERMANENT_500 = re.compile(
+    r"jinja|chat template|raise_exception|roles must alternate|json.?schema|grammar"
+)
+_UNUSABLE = re.compile(
+    r"(not |un)support|invalid|missing data|unknown format|decod|identify|too large|not a "
+)
 
 
 class AttemptError(Exception):
@@ -80,6 +123,14 @@ class AttemptError(Exception):
         self.retry_after: float | None = None
         self.request_id: str | None = None
         self.usage = Usage()
+        self.filtered = False
+        """Whether a content filter blocked the request."""
+        self.invalid_json: str | None = None
+        """The model's answer, if the server rejected it for not matching the output schema."""
+
+    def is_unparsed_call(self) -> bool:
+        """Whether this is a bare parser error, which is the model's mistake if it has tools."""
+        return self.kind == "server" and _PARSER_MESSAGE.search(self.text[:300].lower()) is not None
 
 
 def parse_error(
@@ -95,6 +146,8 @@ def parse_error(
     details = [d for d in (details if isinstance(details, list) else [details]) if type(d) is dict]
     named = [error.get(key) for key in ("code", "type", "status")]
     named += [detail.get(key) for detail in details for key in ("error_code", "reason")]
+    if isinstance(inner := error.get("innererror") or error.get("inner_error"), dict):  # Azure's
+        named.append(inner.get("code"))
     codes = [code.lower() for code in named if isinstance(code, str)]
     text = _text(error)
     status = status or _status_in_body(error)
@@ -110,8 +163,14 @@ def parse_error(
         failure.kind = "quota"
     elif failure.kind == "rate_limit" and "request too large" in text.lower():
         failure.retryable = False
-    elif implied in (501, 505) or (implied == 500 and _PERMANENT_500.search(text.lower())):
+    elif failure.kind == "server" and _is_permanent(implied, text.lower()):
         failure.kind = "invalid_request"
+    failure.filtered = not _FILTER_CODES.isdisjoint(codes)
+    if "json_validate_failed" in codes:
+        generated = error.get("failed_generation") or ""
+        failure.invalid_json = (
+            generated if isinstance(generated, str) else dumps(generated).decode()
+        )
     if (hint := headers.get("x-should-retry")) in ("true", "false"):
         permanent = failure.kind in ("auth", "quota", "context_overflow", "invalid_tool_call")
         failure.retryable = hint == "true" and not permanent
@@ -126,12 +185,39 @@ def _kind(status: int, codes: list[str], words: str) -> str:
     for kind, known in _BY_CODE.items():
         if not set(known.split()).isdisjoint(codes):
             return kind
+    if status >= 500 and _UNPARSED_CALL.search(words[:300]):
+        return "invalid_tool_call"
     if _OVERFLOW.search(words):
         return "context_overflow"
     for kind, pattern in _BY_WORDS.items():
         if pattern.search(words):
             return kind
+    if _is_overflow(status, codes, words):
+        return "context_overflow"
     return _BY_STATUS.get(status, "server" if status >= 500 else "invalid_request")
+
+
+def _is_overflow(status: int, codes: list[str], words: str) -> bool:
+    if status not in (400, 413, 422, 500) or ATTACHMENT_WORDS.search(words):
+        return False
+    if _OTHER_LIMIT.search(" ".join([words, *codes])):
+        return False
+    spelled_out = [code.replace("_", " ") for code in codes]
+    return status == 413 or any(map(_says_input_is_too_long, [words, *spelled_out]))
+
+
+def _says_input_is_too_long(words: str) -> bool:
+    words = re.sub(r"input should|.input.:|.message.:", "", words)  # validators' boilerplate
+    words, about_output = _OUTPUT_LIMIT.subn("", words)
+    subject = _INPUT.search(words) or (not about_output and _WHOLE_REQUEST.search(words))
+    return bool(subject and _SIZE.search(words) and _PAST_LIMIT.search(words))
+
+
+def _is_permanent(status: int, words: str) -> bool:
+    if status != 500:
+        return status in (501, 505)
+    about_attachment = ATTACHMENT_WORDS.search(words) and _UNUSABLE.search(words)
+    return bool(about_attachment or _PERMANENT_500.search(words))
 
 
 def _innermost_error(body: Any) -> dict[str, Any]:

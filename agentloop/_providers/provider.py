@@ -1,13 +1,15 @@
 """`Provider`: the server and the credentials that a model prefix uses."""
 
+import functools
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
 import httpx
 
+from agentloop._providers.prices import family_of
 from agentloop._providers.vendors import COMPATIBLE, VENDORS, Vendor
 from agentloop._types.exceptions import ModelError
 
@@ -90,15 +92,26 @@ def from_environment(prefix: str) -> Provider:
     return Provider(api=prefix, base_url=url, api_key=key, headers=headers)
 
 
-def vendor_of(prefix: str, provider: Provider) -> Vendor:
-    """Choose the dialect. For "openai-chat", the prefix or the host selects it."""
-    if provider.api != "openai-chat":
-        return VENDORS[provider.api]
-    if prefix != "openai-chat" and prefix in VENDORS and VENDORS[prefix].wire == "chat":
-        return VENDORS[prefix]
-    if provider.base_url is None:
-        return VENDORS["openai-chat"]
-    return _CHAT_HOSTS.get(urlsplit(provider.base_url).hostname, COMPATIBLE)
+def vendor_of(prefix: str, provider: Provider, model: str) -> Vendor:
+    """Choose the dialect for one model at one provider."""
+    url = urlsplit(provider.base_url or VENDORS[provider.api].base_url)
+    vendor = VENDORS[provider.api]
+    if provider.api == "openai-chat":  # the prefix or the host may name a dialect
+        named = _CHAT_PREFIXES.get(prefix) if prefix != "openai-chat" else None
+        vendor = named or _CHAT_HOSTS.get(url.hostname, COMPATIBLE)
+    if vendor.fallback and "/deployments/" in url.path:  # Azure's older URLs have no Responses
+        vendor = vendor.fallback
+    if vendor.schemas == "always" and vendor.price_id in ("openai", "anthropic", None):
+        # Servers of open models, such as vLLM, apply a schema to every reply, so no tool is called.
+        official = vendor.price_id and url.hostname == urlsplit(vendor.base_url).hostname
+        if vendor is COMPATIBLE or not (official or family_of(model.rpartition("/")[2])):
+            return _without_schema_beside_tools(vendor)
+    return vendor
+
+
+@functools.cache
+def _without_schema_beside_tools(vendor: Vendor) -> Vendor:
+    return replace(vendor, schemas="without_tools")
 
 
 def _checked_url(url: object, setting: str) -> str:
@@ -133,8 +146,13 @@ _VARIABLES = {
     )
     for prefix, vendor in VENDORS.items()
 }
+_CHAT_PREFIXES = {
+    prefix: chat
+    for prefix, vendor in VENDORS.items()
+    if (chat := vendor.fallback or vendor).wire == "chat"
+}
 _CHAT_HOSTS = {
     urlsplit(vendor.base_url).hostname: vendor
-    for vendor in VENDORS.values()
-    if vendor.wire == "chat" and vendor.base_url.startswith("https:")
+    for vendor in _CHAT_PREFIXES.values()
+    if vendor.base_url.startswith("https:")
 }

@@ -12,23 +12,71 @@ import httpx
 
 from agentloop import _log
 from agentloop._providers.adjustment_cache import AdjustmentCache, credentials_digest
-from agentloop._providers.adjustments import STATE, SettingRefused, setting_key, suspected_settings
-from agentloop._providers.codecs.decoder import ReplyDecoder
-from agentloop._providers.codecs.request import EncodedRequest, Target
+from agentloop._providers.adjustments import (
+    NO_ADJUSTMENTS,
+    PRIMARY_API,
+    Adjustments,
+    next_adjustments,
+    primary_api_key,
+)
+from agentloop._providers.attempts import RequestRefused
+from agentloop._providers.codecs.decoder import ReplyBuilder, ReplyDecoder
+from agentloop._providers.codecs.request import STATE, EncodedRequest, Target, setting_key
+from agentloop._providers.codecs.tool_schemas import (
+    Aliases,
+    Rule,
+    aliases_of,
+    rules_for,
+    with_aliases,
+    without_aliases,
+)
 from agentloop._providers.connections import Connections
 from agentloop._providers.endpoint import ModelEndpoint
 from agentloop._providers.errors import AttemptError
+from agentloop._providers.leaked_reasoning import separate_reasoning
 from agentloop._providers.prices import PriceTableEntry, Rates, family_of
 from agentloop._providers.provider import Provider, vendor_of
+from agentloop._providers.refused_attachments import ANY_LEFT_OUT, log_left_out, with_notes
+from agentloop._providers.response_details import ResponseDetails, current_details
 from agentloop._providers.response_reader import DECODE_ERRORS, read_response, transport_error
+from agentloop._providers.vendors import Vendor
 from agentloop._types.calls import CallArgs, Emit, Reply
+from agentloop._types.events import Discarded
 from agentloop._types.exceptions import ModelError
+from agentloop._types.messages import FinishReason
 from agentloop._types.usage import Usage
 
 CONNECT_SECONDS = 20.0
 MAX_PAUSES = 8
 _NOTHING: frozenset[str] = frozenset()
 _REQUEST_IDS = ("x-request-id", "request-id", "apim-request-id", "mistral-correlation-id")
+
+
+class _Api:
+    """One wire API through which a model can be reached."""
+
+    def __init__(self, provider: Provider, vendor: Vendor, model: str) -> None:
+        self.vendor = vendor
+        self.codec = importlib.import_module(f"agentloop._providers.codecs.{vendor.wire}")
+        self.endpoint = ModelEndpoint(provider, vendor, model)
+        self.rules = rules_for(model, vendor)
+
+
+@dataclasses.dataclass(slots=True, repr=False)
+class _Prepared:
+    """A request that is ready to be posted."""
+
+    api: _Api
+    target: Target
+    request: EncodedRequest
+    aliases: Aliases | None
+
+
+@dataclasses.dataclass(slots=True, repr=False)
+class _Exchange:
+    endpoint: ModelEndpoint
+    request: httpx.Request
+    response: httpx.Response | None = None
 
 
 class RemoteModel:
@@ -41,25 +89,26 @@ class RemoteModel:
         timeout: float | None,
         rates: Rates | None,
         prefixes: frozenset[str],
-        refused: AdjustmentCache,
+        adjustment_cache: AdjustmentCache,
     ) -> None:
         self.name = name
         self._prefix, _, self._model = name.partition(":")
-        self._vendor = vendor = vendor_of(self._prefix, provider)
-        self._codec = importlib.import_module(f"agentloop._providers.codecs.{vendor.wire}")
-        self._endpoint = ModelEndpoint(provider, vendor, self._model)
+        self._vendor = vendor = vendor_of(self._prefix, provider, self._model)
+        self._api = _Api(provider, vendor, self._model)
+        self._fallback_api = vendor.fallback and _Api(provider, vendor.fallback, self._model)
         self._connections = connections
         self._timeout = timeout or math.inf
         connect = min(timeout or CONNECT_SECONDS, CONNECT_SECONDS)
         self._timeouts = httpx.Timeout(timeout, connect=connect).as_dict()
         self._prefixes = prefixes
-        self._refused = refused
+        self._cache = adjustment_cache
         self._identity = f"{provider.api} {self._model}"
+        self._credentials = b""
         self._rates = rates
         # A server that only implements OpenAI's or Anthropic's API does not charge their prices.
         widely_imitated = vendor.price_id in ("openai", "anthropic", "google", None)
         listed = vendor.price_id
-        if widely_imitated and not self._endpoint.is_official_host:
+        if widely_imitated and not self._api.endpoint.is_official_host:
             listed = family_of(self._model)
         self._table_entry = (
             PriceTableEntry(listed, self._model) if listed and rates is None else None
@@ -78,91 +127,141 @@ class RemoteModel:
             return usage.cost  # no token count means an unknown cost, not a zero one
         return rates.cost(usage)
 
-    async def send(self, args: CallArgs, emit: Emit | None, dropped: frozenset[str]) -> Reply:
+    async def send(
+        self, args: CallArgs, emit: Emit | None, adjustments: Adjustments | None
+    ) -> Reply:
+        changes = adjustments.dropped | adjustments.attachments.keys if adjustments else _NOTHING
+        adjustments = adjustments or NO_ADJUSTMENTS
         credentials, known = b"", _NOTHING
-        if dropped or self._refused:
-            credentials = credentials_digest(self._endpoint, self._connections.borrowed)
-            known = self._refused.get(credentials, self._identity)
-        target = self._target(args, emit is not None, known | dropped)
-        request: EncodedRequest = self._codec.encode(args, target)
-        decoder: ReplyDecoder = self._codec.Decoder(target, request)
-        body: bytes | None = request.body
-        for _ in range(MAX_PAUSES + 1):
-            assert body is not None
-            exchange = _Exchange(self._request(body, target.stream))
-            try:
-                await self._post(exchange, decoder, emit)
-                body, reply = _continuation_or_reply(decoder)
-            except AttemptError as failure:
-                error = self._error(failure, exchange, args, target, request)
-                break
-            if reply is not None:
-                if dropped - known:
-                    self._remember(credentials, dropped - known)
-                return reply
-        else:
-            text = f"{self.name} paused its turn more than {MAX_PAUSES} times."
-            error = ModelError(text, kind="invalid_response", retryable=False)
-        raise error  # outside `except`, so no chained exception exposes the request's headers
+        if changes or self._cache:
+            credentials = self._current_credentials()
+            known = self._cache.get(credentials, self._identity)
+        prepared = self._prepare(args, emit is not None, known | changes if changes else known)
+        decoder: ReplyDecoder = prepared.api.codec.Decoder(prepared.target, prepared.request)
+        try:
+            reply = await self._reply(args, prepared, decoder, emit, adjustments)
+        finally:
+            if details := current_details.get():
+                _describe(details, prepared.api.endpoint, decoder)
+        if not changes <= known:  # only after a success, so that a wrong guess is never kept
+            self._cache.add(credentials, self._identity, changes - {STATE})
+            self._log_dropped(adjustments.dropped - known, args, prepared.target)
+        if ANY_LEFT_OUT in prepared.target.dropped:
+            log_left_out(args.messages, prepared.target.dropped, self.name, adjustments.cause)
+        if message := separate_reasoning(reply.message):
+            reply = dataclasses.replace(reply, message=message)
+            if emit:
+                await emit(Discarded())
+        if prepared.aliases:
+            message = without_aliases(reply.message, prepared.aliases)
+            reply = dataclasses.replace(reply, message=message)
+        return reply
 
-    def _target(self, args: CallArgs, stream: bool, dropped: frozenset[str]) -> Target:
-        options: dict[str, Any] = {}
-        if given := args.provider_options:
-            own = given.get(self._prefix) or {}
-            if not isinstance(own, Mapping):
-                raise TypeError(
-                    f"provider_options[{self._prefix!r}] must be a dict of fields to send."
-                )
-            shared = {key: value for key, value in given.items() if key not in self._prefixes}
-            options = {
-                k: v for k, v in {**shared, **own}.items() if setting_key(k, v) not in dropped
-            }
-        return Target(
+    def _current_credentials(self) -> bytes:
+        borrowed = self._connections.borrowed
+        if borrowed or not self._credentials:  # the user can change a borrowed client at any time
+            self._credentials = credentials_digest(self._api.endpoint, borrowed)
+        return self._credentials
+
+    def _prepare(self, args: CallArgs, stream: bool, dropped: frozenset[str]) -> _Prepared:
+        api, options = self._api, self._options(args)
+        if dropped:
+            refusals = PRIMARY_API, primary_api_key(sorted(options))
+            if self._fallback_api and not dropped.isdisjoint(refusals):
+                api = self._fallback_api
+            options = {k: v for k, v in options.items() if setting_key(k, v) not in dropped}
+            if ANY_LEFT_OUT in dropped:
+                args = args.replace(messages=with_notes(args.messages, dropped))
+        target = Target(
             provider=self._prefix,
             model=self._model,
-            vendor=self._vendor,
+            vendor=api.vendor,
+            rules=api.rules,
             stream=stream,
             dropped=dropped,
             options=options,
         )
+        aliases = aliases_of(args.tools) if Rule.PORTABLE_NAMES in target.tool_rules(args) else None
+        if aliases:
+            args = args.replace(messages=with_aliases(args.messages, aliases))
+        return _Prepared(api, target, api.codec.encode(args, target), aliases)
 
-    def _request(self, body: bytes, stream: bool) -> httpx.Request:
+    def _options(self, args: CallArgs) -> dict[str, Any]:
+        if not (given := args.provider_options):
+            return {}
+        own = given.get(self._prefix) or {}
+        if not isinstance(own, Mapping):
+            raise TypeError(f"provider_options[{self._prefix!r}] must be a dict of fields to send.")
+        return {key: value for key, value in given.items() if key not in self._prefixes} | dict(own)
+
+    async def _reply(
+        self,
+        args: CallArgs,
+        prepared: _Prepared,
+        decoder: ReplyDecoder,
+        emit: Emit | None,
+        adjustments: Adjustments,
+    ) -> Reply:
+        """Post the request, and its continuations if the model pauses its turn."""
+        body: bytes | None = prepared.request.body
+        for _ in range(MAX_PAUSES + 1):
+            assert body is not None
+            exchange = self._exchange(prepared.api.endpoint, body, prepared.target.stream)
+            try:
+                await self._post(exchange, decoder, emit)
+                body, reply = _continuation_or_reply(decoder)
+            except AttemptError as failure:
+                outcome = self._outcome(failure, exchange, args, prepared, adjustments)
+                break
+            if reply is not None:
+                return reply
+        else:
+            text = f"{self.name} paused its turn more than {MAX_PAUSES} times."
+            outcome = ModelError(text, kind="invalid_response", retryable=False)
+        if isinstance(outcome, ModelError):
+            raise outcome  # outside `except`, so no chained exception exposes the request's headers
+        if emit:
+            await emit(Discarded("cut_off"))
+        return outcome
+
+    def _exchange(self, endpoint: ModelEndpoint, body: bytes, stream: bool) -> _Exchange:
         borrowed = self._connections.borrowed
         build = borrowed.build_request if borrowed else httpx.Request
-        return build(
+        request = build(
             "POST",
-            self._endpoint.urls[stream],
-            headers=self._endpoint.headers,
+            endpoint.urls[stream],
+            headers=endpoint.headers,
             content=body,
             extensions={"timeout": self._timeouts},
         )
+        return _Exchange(endpoint, request)
 
-    async def _post(self, exchange: "_Exchange", decoder: ReplyDecoder, emit: Emit | None) -> None:
+    async def _post(self, exchange: _Exchange, decoder: ReplyDecoder, emit: Emit | None) -> None:
         if borrowed := self._connections.borrowed:
-            auth = self._endpoint.auth or httpx.USE_CLIENT_DEFAULT
+            auth = exchange.endpoint.auth or httpx.USE_CLIENT_DEFAULT
             sending = borrowed.send(
                 exchange.request, stream=True, auth=auth, follow_redirects=False
             )
             await self._receive(sending, exchange, decoder, emit)
             return
         pools = await self._connections.pools()
-        pool = await pools.take(self._endpoint.origin)
+        pool = await pools.take(exchange.endpoint.origin)
         try:
             await self._receive(
-                pool.send(exchange.request, self._endpoint.auth), exchange, decoder, emit
+                pool.send(exchange.request, exchange.endpoint.auth), exchange, decoder, emit
             )
         except BaseException as error:
             if isinstance(error, AttemptError):
-                pools.give_back(self._endpoint.origin, pool)
+                pools.give_back(exchange.endpoint.origin, pool)
             else:
                 await pools.discard(pool)
             raise
-        pools.give_back(self._endpoint.origin, pool)
+        pools.give_back(exchange.endpoint.origin, pool)
 
     async def _receive(
         self,
         sending: Awaitable[httpx.Response],
-        exchange: "_Exchange",
+        exchange: _Exchange,
         decoder: ReplyDecoder,
         emit: Emit | None,
     ) -> None:
@@ -182,26 +281,41 @@ class RemoteModel:
             raise
         await response.aclose()
 
-    def _error(
+    def _outcome(
         self,
         failure: AttemptError,
-        exchange: "_Exchange",
+        exchange: _Exchange,
         args: CallArgs,
-        target: Target,
-        request: EncodedRequest,
-    ) -> ModelError:
-        setting = self._refused_setting(failure, args, target, request)
-        headers = exchange.response.headers if exchange.response else httpx.Headers()
-        found = next(
-            (headers[name] for name in _REQUEST_IDS if name in headers), failure.request_id
+        prepared: _Prepared,
+        adjustments: Adjustments,
+    ) -> ModelError | Reply:
+        """The error to raise, or a reply if the failure reports what the model did."""
+        target = prepared.target
+        if args.tools and failure.is_unparsed_call():
+            failure.kind = "invalid_tool_call"
+        text = exchange.endpoint.redact(failure.text, exchange.request.headers)
+        changed = next_adjustments(
+            failure,
+            adjustments,
+            args,
+            target,
+            prepared.request.body,
+            lambda dropped: self._prepare(args, target.stream, dropped).request.body,
         )
-        request_id = found and self._endpoint.redact(found, exchange.request.headers)[:200]
-        text = self._endpoint.redact(failure.text, exchange.request.headers)
+        if changed is None and (failure.filtered or failure.invalid_json is not None):
+            if failure.filtered:
+                _log.info("content_filtered", model=self.name, error=text[:300])
+            return _reply_from(failure, target)
+        headers = exchange.response.headers if exchange.response else httpx.Headers()
+        found = next((headers[key] for key in _REQUEST_IDS if key in headers), failure.request_id)
+        request_id = found and exchange.endpoint.redact(found, exchange.request.headers)[:200]
+        if changed and changed.attachments is not adjustments.attachments:
+            changed = dataclasses.replace(changed, cause=text)
         if failure.kind != "invalid_tool_call":  # that text is shown to the model
             status = f" with HTTP {failure.status}" if failure.status else ""
             text = f"{self.name} failed{status}: {text}"
             text += f" (request {request_id})" if request_id else ""
-        error = (SettingRefused if setting else ModelError)(
+        error = (RequestRefused if changed else ModelError)(
             text,
             kind=failure.kind,
             status_code=failure.status,
@@ -211,34 +325,37 @@ class RemoteModel:
             model=self.name,
         )
         error.usage = failure.usage
-        if setting and isinstance(error, SettingRefused):
-            error.setting = setting
+        if isinstance(error, RequestRefused):
+            error.adjustments = changed
         return error
 
-    def _refused_setting(
-        self, failure: AttemptError, args: CallArgs, target: Target, request: EncodedRequest
-    ) -> str | None:
-        """The first setting that the error names and that the request really contained."""
-        if failure.kind != "invalid_request":
-            return None
-        text = failure.text.replace(self._model, "") if len(self._model) > 7 else failure.text
-        for setting in suspected_settings(text.lower(), args, target.options):
-            without = self._target(args, target.stream, target.dropped | {setting})
-            if self._codec.encode(args, without).body != request.body:
-                return setting
-        return None
-
-    def _remember(self, credentials: bytes, settings: frozenset[str]) -> None:
-        """Called once a request has succeeded without them, so a wrong guess is never kept."""
+    def _log_dropped(self, settings: frozenset[str], args: CallArgs, target: Target) -> None:
         for setting in sorted(settings):
-            _log.warning("setting_dropped", model=self.name, setting=setting)
-        self._refused.add(credentials, self._identity, settings - {STATE})
+            if setting == f"effort={args.effort}":
+                sent = target.effort(args)
+                _log.warning("setting_dropped", model=self.name, setting=setting, sent=sent)
+            elif not setting.startswith("effort="):
+                _log.warning("setting_dropped", model=self.name, setting=setting)
 
 
-@dataclasses.dataclass(slots=True, repr=False)
-class _Exchange:
-    request: httpx.Request
-    response: httpx.Response | None = None
+def _reply_from(failure: AttemptError, target: Target) -> Reply:
+    """A filtered request is a refusal. JSON that the server rejected is an answer to be judged."""
+    builder = ReplyBuilder()
+    cut_short: FinishReason | None = FinishReason.REFUSAL
+    if failure.invalid_json is not None:
+        # Groq sends its own sentence in place of an answer that reached the token limit.
+        truncated = failure.invalid_json.startswith("max completion tokens reached")
+        cut_short = FinishReason.LENGTH if truncated else None
+        builder.text("" if truncated else failure.invalid_json)
+    cost = None if failure.usage.total_tokens else 0.0  # an error reports no tokens to price
+    usage = dataclasses.replace(failure.usage, model_calls=1, cost=cost)
+    return builder.reply(target, cut_short, usage)
+
+
+def _describe(details: ResponseDetails, endpoint: ModelEndpoint, decoder: ReplyDecoder) -> None:
+    scheme, details.host, port = endpoint.origin
+    details.port = port or (443 if scheme == "https" else 80)
+    details.response_id, details.response_model = decoder.response_id, decoder.response_model
 
 
 def _continuation_or_reply(decoder: ReplyDecoder) -> tuple[bytes | None, Reply | None]:

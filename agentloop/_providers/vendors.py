@@ -1,6 +1,6 @@
 """The table of built-in providers: their URLs, environment variables and API dialects."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 
@@ -19,11 +19,16 @@ class Vendor:
     price_id: str | None = None
     """The provider's id in genai-prices."""
     reports_cost: bool = False
+    fallback: "Vendor | None" = None
+    """The API to use for a model that refuses this one."""
+    schemas: Literal["always", "without_tools", "never"] = "always"
+    """When an output schema can be sent natively."""
+    inline_refs: bool = False
+    """The server discards `$ref` in a tool's parameters."""
 
     # The remaining fields describe dialects of Chat Completions.
     limit_field: str = "max_tokens"
     stream_options: bool = True
-    schemas: Literal["always", "without_tools", "never"] = "always"
     documents: Literal["file", "file_or_url", "document_url"] = "file"
     nested_effort: bool = False
     needs_reasoning: bool = False
@@ -31,6 +36,16 @@ class Vendor:
     strict_history: bool = False
     """Call ids are 9 letters or digits, and a user message must follow an assistant one."""
 
+
+_AZURE_CHAT = Vendor(
+    base_url="/openai/v1",  # each customer has a different host
+    url_variable="AZURE_OPENAI_ENDPOINT",
+    key_variables=("AZURE_OPENAI_API_KEY",),
+    key_header="api-key",
+    token_variable="AZURE_OPENAI_AD_TOKEN",
+    price_id="azure",
+    limit_field="max_completion_tokens",
+)
 
 VENDORS = {
     "openai": Vendor(
@@ -70,6 +85,7 @@ VENDORS = {
         key_variables=("OLLAMA_API_KEY",),
         keyless=True,
         schemas="without_tools",
+        inline_refs=True,
     ),
     "groq": Vendor(
         base_url="https://api.groq.com/openai/v1",
@@ -104,16 +120,10 @@ VENDORS = {
         documents="document_url",
         strict_history=True,
     ),
-    "azure": Vendor(
-        base_url="/openai/v1",  # each customer has a different host
-        url_variable="AZURE_OPENAI_ENDPOINT",
-        key_variables=("AZURE_OPENAI_API_KEY",),
-        key_header="api-key",
-        token_variable="AZURE_OPENAI_AD_TOKEN",
-        price_id="azure",
-        limit_field="max_completion_tokens",
-    ),
+    "azure": replace(_AZURE_CHAT, wire="responses", fallback=_AZURE_CHAT),
 }
 
-COMPATIBLE = Vendor(base_url="", url_variable="OPENAI_BASE_URL", key_variables=(), keyless=True)
+COMPATIBLE = Vendor(
+    base_url="", url_variable="OPENAI_BASE_URL", key_variables=(), keyless=True, inline_refs=True
+)
 """Any Chat Completions server that is not in the table."""

@@ -1,10 +1,11 @@
-"""What a span says when content is off: names, counts and verdicts, and nobody's free text.
+"""What a span says when content is off: names, counts and verdicts, and no free text.
 
 Names outside `agentloop.` are OpenTelemetry's. A value of None is left out.
 """
 
 from typing import Any, TypeAlias
 
+from agentloop._providers.response_details import ResponseDetails
 from agentloop._tools.tool import NAME
 from agentloop._types.calls import CallArgs, Model, Reply
 from agentloop._types.exceptions import ModelError
@@ -61,6 +62,15 @@ def of_reply(reply: Reply) -> Attributes:
     return of_usage(reply.usage) | {"gen_ai.response.finish_reasons": [finish_reason(reply)]}
 
 
+def of_response(details: ResponseDetails) -> Attributes:
+    return {
+        "server.address": details.host,
+        "server.port": details.port,
+        "gen_ai.response.id": details.response_id and details.response_id[:256],
+        "gen_ai.response.model": details.response_model and details.response_model[:256],
+    }
+
+
 def of_model_error(error: ModelError) -> Attributes:
     return of_usage(error.usage) | {"http.response.status_code": error.status_code}
 
@@ -93,12 +103,12 @@ def of_failure(failure: Failure, *, named: bool) -> Attributes:
 
 
 def of_usage(usage: Usage) -> Attributes:
-    counted = usage.total_tokens > 0  # a server that reports no tokens has not used none
+    counted = usage.total_tokens > 0  # if a server reports no tokens, the count is unknown
     return {
         "gen_ai.usage.input_tokens": usage.input_tokens if counted else None,
         "gen_ai.usage.output_tokens": usage.output_tokens if counted else None,
         "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens or None,
-        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens or None,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens or None,
         "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens or None,
         "agentloop.usage.cost": None if usage.cost is None else float(usage.cost),
     }

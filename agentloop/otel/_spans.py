@@ -9,9 +9,10 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from opentelemetry.metrics import Meter
+from opentelemetry.metrics import Histogram, Meter
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 
+from agentloop._providers.response_details import capture_details
 from agentloop._redaction import describe
 from agentloop._types.calls import CallArgs, Reply
 from agentloop._types.events import ToolFinished
@@ -43,6 +44,18 @@ class Spans:
             description="Duration of each provider attempt.",
             explicit_bucket_boundaries_advisory=[2**n / 100 for n in range(14)],
         )
+        self._run_duration = meter.create_histogram(
+            "gen_ai.invoke_agent.duration",
+            unit="s",
+            description="Duration of each run.",
+            explicit_bucket_boundaries_advisory=[2**n / 10 for n in range(13)],
+        )
+        self._tool_duration = meter.create_histogram(
+            "gen_ai.execute_tool.duration",
+            unit="s",
+            description="Duration of each tool call.",
+            explicit_bucket_boundaries_advisory=[2**n / 100 for n in range(14)],
+        )
         self._failures = meter.create_counter(
             "agentloop.tool.failures", unit="{call}", description="Failed tool calls, by verdict."
         )
@@ -50,7 +63,9 @@ class Spans:
     async def run(
         self, run: RunScope, proceed: Callable[[], Awaitable[RunResult[Any]]]
     ) -> RunResult[Any]:
-        with self._span(_attributes.of_run(run), "gen_ai.agent.name") as span:
+        opening = _attributes.of_run(run)
+        labels = {name: opening[name] for name in ("gen_ai.agent.name", "gen_ai.request.model")}
+        with self._span(opening, "gen_ai.agent.name") as span, _timed(self._run_duration, labels):
             if self._shows_content(span) and run.prompt:
                 _set(span, _content.of_input([run.prompt]))
             try:
@@ -61,6 +76,7 @@ class Spans:
             if result.error:
                 _set(span, _attributes.of_verdict(result.error))
             if result.stop_reason not in ORDINARY:
+                labels["error.type"] = result.stop_reason.value
                 message = result.error.message if result.error else None
                 self._fail(span, result.stop_reason.value, message)
             if self._shows_content(span) and result.stop_reason is StopReason.COMPLETED:
@@ -72,7 +88,10 @@ class Spans:
     ) -> Reply:
         labels = _attributes.of_model(args.model)
         opening = labels | _attributes.of_request(args)
-        with self._span(opening, "gen_ai.request.model", SpanKind.CLIENT) as span:
+        with (
+            self._span(opening, "gen_ai.request.model", SpanKind.CLIENT) as span,
+            capture_details() as details,
+        ):
             if self._shows_content(span):
                 _set(span, _content.of_request(args))
             began = time.perf_counter()
@@ -85,6 +104,8 @@ class Spans:
                     _set(span, _attributes.of_model_error(error))
                 self._measure(labels, began, usage, {"error.type": _type_of(error)})
                 raise
+            finally:
+                _set(span, _attributes.of_response(details))
             self._measure(labels, began, reply.usage, {})
             _set(span, _attributes.of_reply(reply))
             if self._shows_content(span):
@@ -94,7 +115,9 @@ class Spans:
     async def tool(
         self, call: ToolCall, proceed: Callable[[], Awaitable[ToolFinished]]
     ) -> ToolFinished:
-        with self._span(_attributes.of_call(call), "gen_ai.tool.name") as span:
+        opening = _attributes.of_call(call)
+        labels = {name: opening[name] for name in ("gen_ai.tool.name", "gen_ai.tool.type")}
+        with self._span(opening, "gen_ai.tool.name") as span, _timed(self._tool_duration, labels):
             if self._shows_content(span):
                 _set(span, _content.of_call(call))
             outcome = await proceed()
@@ -104,6 +127,8 @@ class Spans:
                 known = failure.error_type != "UnknownTool"
                 if not known:  # backends index every distinct span name and label
                     span.update_name("execute_tool")
+                    labels["gen_ai.tool.name"] = None
+                labels["error.type"] = failure.error_type
                 self._failures.add(1, _given(_attributes.of_failure(failure, named=known)))
             elif outcome.result.is_error:  # interrupted, which is no failure of the tool's
                 _set(span, _CANCELLED)
@@ -146,6 +171,19 @@ class Spans:
         if usage.total_tokens:
             self._tokens.record(usage.input_tokens, labels | {"gen_ai.token.type": "input"})
             self._tokens.record(usage.output_tokens, labels | {"gen_ai.token.type": "output"})
+
+
+@contextmanager
+def _timed(histogram: Histogram, labels: Attributes) -> Iterator[None]:
+    """Record how long the block takes. The block may change `labels`."""
+    began = time.perf_counter()
+    try:
+        yield
+    except BaseException as error:
+        labels["error.type"] = _type_of(error)
+        raise
+    finally:
+        histogram.record(time.perf_counter() - began, _given(labels))
 
 
 def _type_of(error: BaseException) -> str:

@@ -38,3 +38,9 @@ def waits(monkeypatch):
 @pytest.fixture(params=["httpx", "aiohttp"])
 def http(request):
     return request.param
+
+
+@pytest.fixture(params=["whole", "streamed"])
+def on_event(request):
+    """Runs a test with and without streaming."""
+    return (lambda event: None) if request.param == "streamed" else None

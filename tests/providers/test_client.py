@@ -62,7 +62,7 @@ class Echo:
         (
             "azure",
             "AZURE_OPENAI_API_KEY",
-            f"https://azure.test/openai/v1/{CHAT}",
+            "https://azure.test/openai/v1/responses",
             ("api-key", "k1"),
         ),
     ],
@@ -73,7 +73,7 @@ async def test_each_prefix_has_its_address_and_key_and_respx_mocks_it(
     monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", "https://azure.test/")
     monkeypatch.setenv(variable, "k1\r\n")
     with respx.mock:
-        route = respx.post(url).respond(json=text_body(prefix))
+        route = respx.post(url).respond(json=text_body("openai" if prefix == "azure" else prefix))
         assert (await Agent(f"{prefix}:m").run("Hi")).output == "Hello"
         assert route.calls.last.request.headers[header[0]] == header[1]
 

@@ -92,7 +92,7 @@ async def test_the_shared_client_keeps_no_secret_of_a_tenant(server):
     shared = Client()
     secrets = {"api_key": "free-hush", "base_url": f"{server.url}?key=hush", "auth": Token("hush")}
     await tiers_sent(server, tenant(server, shared, **secrets))
-    remembered = repr(vars(shared._refused))
+    remembered = repr(vars(shared._dispatcher.adjustment_cache))
     assert "service_tier" in remembered
     assert "hush" not in remembered
 

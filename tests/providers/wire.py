@@ -7,7 +7,9 @@ import httpx
 from agentloop import (
     CallArgs,
     Client,
+    Discarded,
     Provider,
+    TextDelta,
     ToolResult,
     ToolResultMessage,
     ToolSpec,
@@ -145,11 +147,11 @@ async def exchange(api, scripted, on_event=None, prefix="acme", name="m", **fiel
         for piece in scripted.chunks:
             yield piece
 
-    def answer(request):
+    def respond(request):
         sent.append(json.loads(request.content.decode()))
         return httpx.Response(scripted.status, headers=scripted.headers, content=chunks())
 
-    async with httpx.AsyncClient(transport=httpx.MockTransport(answer)) as http:
+    async with httpx.AsyncClient(transport=httpx.MockTransport(respond)) as http:
         providers = {prefix: Provider(api=api, base_url="http://127.0.0.1")}
         client = Client(providers=providers, http=http, max_attempts=1)
         return await ask(client, on_event, model=f"{prefix}:{name}", **fields), sent[0]
@@ -170,3 +172,25 @@ async def step(api, history=None, **fields):
     call = reply.message.tool_calls[0]
     result = ToolResult(tool_call_id=call.id, tool=call.name, content="Rain")
     return [*history, reply.message, ToolResultMessage([result])]
+
+
+def error_reply(message, status=400, **fields):
+    return as_json({"error": {"message": message, **fields}}, status)
+
+
+def answer(api, request, text="Hello"):
+    """A reply in the form that the request asked for."""
+    if request.body.get("stream") or "stream" in request.path:
+        return as_events(*text_events(api, *text))
+    return text_reply(api, text)
+
+
+def visible_text(events):
+    """What a reader shows once it has applied every event."""
+    text = ""
+    for event in events:
+        if isinstance(event, Discarded):
+            text = ""
+        elif isinstance(event, TextDelta):
+            text += event.text
+    return text

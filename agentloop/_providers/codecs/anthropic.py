@@ -38,6 +38,7 @@ _BUDGETS = {"minimal": 1_024, "low": 2_048, "medium": 8_192, "high": 16_384}
 _MAX_BUDGET = 24_576
 # Models up to 4.5 think within a budget. An unknown model is assumed to be newer.
 _USES_BUDGET = re.compile(r"claude-(3|\w+-4([-.][0-5])?([-@]\d{8}|-latest|-v\d|$))")
+_THINKS_BY_DEFAULT = re.compile(r"claude-[a-z]+-([5-9]|\d\d)\b")
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 _USER = dumps({"role": "user", "content": [{"type": "text", "text": CONTINUE}]})
 _FILLERS = {
@@ -51,7 +52,7 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
     schema = args.output_schema if target.accepts_schema(args) else None
     schema = schema and schemas.strict_form(schema, "anthropic")
     instructions = schemas.instructions_with_schema(args, bool(schema))
-    tools = encode_tools(args.tools, target, _declaration)
+    tools = encode_tools(args, target, _declaration)
     # Thinking is signed together with the instructions, the tools and every message before it.
     digest = hashlib.blake2b(dumps(instructions) + tools, digest_size=12)
     history = encode_history(args.messages, target, _ENCODERS, _FILLERS, digest)
@@ -76,6 +77,9 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
         fields |= _thinking(effort, fields["max_tokens"], choice, target, history.tool_loop_start)
     if fields["max_tokens"] > _MAX_UNSTREAMED_TOKENS:
         fields["stream"] = True
+    if args.max_tokens is None and not small and _THINKS_BY_DEFAULT.search(target.model):
+        # Most replies are far shorter, so this room for thinking is no reason to stream.
+        fields["max_tokens"] = 64_000 if fields["stream"] else 32_000
     if schema:
         form = {"type": "json_schema", "schema": schema}
         fields["output_config"] = {**fields.get("output_config", {}), "format": form}
@@ -109,8 +113,7 @@ def _thinking(
     return {"thinking": {"type": "enabled", "budget_tokens": budget}}
 
 
-def _declaration(tool: ToolSpec) -> dict[str, Any]:
-    schema = schemas.tool_parameters(tool)
+def _declaration(tool: ToolSpec, schema: dict[str, Any]) -> dict[str, Any]:
     return {"name": tool.name, "description": tool.description, "input_schema": schema}
 
 

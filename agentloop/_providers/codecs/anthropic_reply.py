@@ -47,7 +47,8 @@ class Decoder(ReplyDecoder):
         self._stop: str | None = None
 
     def body(self, body: dict[str, Any]) -> None:
-        self._blocks = dict(enumerate(body["content"]))
+        self._blocks = dict(enumerate(body["content"] or ()))
+        self.identify(body.get("id"), body.get("model"))
         self._read_finish(body, body)
 
     def event(self, event: dict[str, Any]) -> None:
@@ -62,6 +63,7 @@ class Decoder(ReplyDecoder):
                 self._extend(event["index"], name, string(block.get(name) or ""))
         elif kind == "message_start":
             self._read_finish({}, event["message"])
+            self.identify(event["message"].get("id"), event["message"].get("model"))
         elif kind == "message_delta":
             self._read_finish(event.get("delta") or {}, event)
         elif kind == "message_stop":
@@ -96,9 +98,9 @@ class Decoder(ReplyDecoder):
                 builder.thinking.append(block.get("thinking") or "")
                 if _is_replayable(block):
                     builder.opaque(_with_parsed_input(block))
-        return builder.reply(
-            self.target, _CUT_SHORT.get(self._stop or ""), usage, self.request.digest
-        )
+        cut_short = _CUT_SHORT.get(self._stop or "")
+        announced_calls = self._stop == "tool_use"
+        return builder.reply(self.target, cut_short, usage, self.request.digest, announced_calls)
 
     def _extend(self, index: int, name: str, fragment: str) -> None:
         if fragment:

@@ -71,7 +71,7 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
         if "system_role" in dropped:
             system = dumps({"role": "user", "content": instructions}) + b"," + _ASSISTANT
         history.insert(0, system)
-    tools = encode_tools(args.tools, target, _declaration)
+    tools = encode_tools(args, target, _declaration)
     return EncodedRequest(join_body(fields, target, tools, "messages", history))
 
 
@@ -79,18 +79,16 @@ def _response_format(args: CallArgs, target: Target) -> dict[str, Any] | None:
     schema, support = args.output_schema, target.vendor.schemas
     if schema is None or not target.accepts_schema(args) or not schemas.has_object_root(schema):
         return None
-    if args.tools and support != "always":  # the server would refuse, or never call a tool
-        return None
     if support == "never":
         return {"type": "json_object"}
     return {"type": "json_schema", "json_schema": schemas.openai_format(schema)}
 
 
-def _declaration(tool: ToolSpec) -> dict[str, Any]:
+def _declaration(tool: ToolSpec, schema: dict[str, Any]) -> dict[str, Any]:
     function = {
         "name": tool.name,
         "description": tool.description,
-        "parameters": schemas.tool_parameters(tool),
+        "parameters": schema,
     }
     return {"type": "function", "function": function}
 
@@ -133,12 +131,18 @@ def _assistant(
         if kind == "call":
             call = message.tool_calls[value]
             function = {"name": legal_name(call.name), "arguments": dumps(call.arguments).decode()}
-            sent = {"id": ids[value], "type": "function", "function": function, **fields}
+            sent = {"id": ids[value], "type": "function", "function": function}
+            if "extra_content" in fields:  # any other field was stored by the Responses codec
+                sent["extra_content"] = fields["extra_content"]
             item.setdefault("tool_calls", []).append(sent)
         elif kind == "opaque":
             match value:
                 case {"fields": dict(more)}:
                     item |= more
+                case {"thinking_in": "content"}:  # Mistral's form
+                    thinking = [{"type": "text", "text": message.thinking}]
+                    item["content"] = [{"type": "thinking", "thinking": thinking}]
+                    item["content"] += [{"type": "text", "text": text}] if text else []
                 case {"thinking_in": str(key)}:
                     item[key] = message.thinking
     return [item]

@@ -1,8 +1,11 @@
 """Decodes replies from OpenAI Chat Completions and compatible servers."""
 
+import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
+from agentloop import _log
+from agentloop._providers.codecs.arguments import only_object
 from agentloop._providers.codecs.decoder import (
     ReplyBuilder,
     ReplyDecoder,
@@ -44,6 +47,18 @@ class _Call:
     arguments: list[str] = field(default_factory=list)
     fields: dict[str, Any] = field(default_factory=dict)
     parses: int = 0
+    restates: "_Call | None" = None
+    """An earlier call with the same index, id and name. The two may be one call."""
+
+    def text(self) -> str:
+        fragments = self.arguments
+        if len(fragments) > 1 and fragments[-1].startswith(fragments[0]):
+            # Some servers send all the text so far in every fragment.
+            growing = all(a != b and b.startswith(a) for a, b in itertools.pairwise(fragments))
+            if growing and not only_object("".join(fragments)) and only_object(fragments[-1]):
+                _log.info("call_repaired", repair="repeated_arguments")
+                return fragments[-1]
+        return "".join(fragments)
 
     def is_ended_by(self, id: Any, name: Any, arguments: str) -> bool:
         """Whether a fragment starts a new call. Some servers give every call the same index."""
@@ -81,6 +96,7 @@ class Decoder(ReplyDecoder):
 
     def body(self, body: dict[str, Any]) -> None:
         choice = body["choices"][0]
+        self.identify(body.get("id"), body.get("model"))
         self._usage = body.get("usage")
         self._read_finish(choice)
         message = choice["message"]
@@ -103,6 +119,7 @@ class Decoder(ReplyDecoder):
                 else:
                     self._delta(delta)
             if choice.get("finish_reason") or "error" in choice:
+                self.identify(event.get("id"), event.get("model"))
                 self._read_finish(choice)
 
     def on_end_marker(self) -> None:
@@ -125,11 +142,12 @@ class Decoder(ReplyDecoder):
         if self._fields:
             builder.opaque({"fields": self._fields})
         builder.text("".join(self._text))
-        for call in self._calls:
+        for call in _without_restatements(self._calls):
             if call.name or call.arguments:
-                builder.call(call.name, "".join(call.arguments), call.id, call.fields)
+                builder.call(call.name, call.text(), call.id, call.fields)
         cut_short = FinishReason.REFUSAL if self._refused else _CUT_SHORT.get(self._finish or "")
-        return builder.reply(self.target, cut_short, _usage(self._usage))
+        announced_calls = self._finish in ("tool_calls", "function_call")
+        return builder.reply(self.target, cut_short, _usage(self._usage), None, announced_calls)
 
     def _read_finish(self, choice: dict[str, Any]) -> None:
         if choice.get("error"):
@@ -167,6 +185,7 @@ class Decoder(ReplyDecoder):
         for part in content:  # Mistral's form
             if part.get("type") == "thinking":
                 inner = part["thinking"]
+                self._thinking_in = "content"
                 self._add_thinking(inner if isinstance(inner, str) else _text_of(inner))
             elif part.get("text"):
                 self._content(string(part["text"]))
@@ -212,7 +231,10 @@ class Decoder(ReplyDecoder):
             arguments = "" if arguments is None else dumps(arguments).decode()
         call = self._by_index.get(fragment.get("index"))
         if call is None or call.is_ended_by(id, name, arguments):
-            call = self._by_index[fragment.get("index")] = _Call()
+            same = call and call.id and name == call.name and (not id or id == call.id)
+            call = self._by_index[fragment.get("index")] = (
+                _Call(id=call.id, restates=call) if call and same else _Call()
+            )
             self._calls.append(call)
         call.id = call.id or id
         if name and name != call.name and len(call.name) < _MAX_NAME_CHARS:
@@ -233,6 +255,21 @@ class Decoder(ReplyDecoder):
                 last.setdefault(key, []).append(value or "")
             elif value or key not in last:
                 last[key] = value
+
+
+def _without_restatements(calls: list[_Call]) -> list[_Call]:
+    """Merge a call that was streamed twice, such as first with `{}` and then with arguments."""
+    merged: list[_Call] = []
+    for call in calls:
+        first = call.restates and (call.restates.restates or call.restates)
+        if first and only_object("".join(first.arguments + call.arguments)):
+            first.arguments += call.arguments
+            first.fields |= call.fields
+            call.restates = first
+        else:
+            call.restates = None
+            merged.append(call)
+    return merged
 
 
 def _joined_detail(detail: dict[str, Any]) -> dict[str, Any]:

@@ -1,13 +1,13 @@
 """The decoder interface, and the builder that turns decoded parts into a `Reply`."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
+from agentloop._providers.codecs.arguments import parse_arguments
 from agentloop._providers.codecs.provider_state import ReplyPart, state_data
 from agentloop._providers.codecs.request import EncodedRequest, Target
-from agentloop._providers.json_bytes import dumps, fix_surrogates, loads, loads_strictly
+from agentloop._providers.json_bytes import dumps, fix_surrogates, loads
 from agentloop._types.calls import Reply
 from agentloop._types.events import Event
 from agentloop._types.messages import AssistantMessage, FinishReason, ProviderState, ToolCall
@@ -24,6 +24,15 @@ class ReplyDecoder(ABC):
         """Events that have not been emitted yet."""
         self.done = False
         """Whether the stream's last event has arrived."""
+        self.response_id: str | None = None
+        self.response_model: str | None = None
+
+    def identify(self, id: object, model: object) -> None:
+        """Note the provider's id for the response, and the exact model that it says answered."""
+        if id and isinstance(id, str):
+            self.response_id = id
+        if model and isinstance(model, str):
+            self.response_model = model
 
     @abstractmethod
     def body(self, body: dict[str, Any]) -> None: ...
@@ -61,7 +70,7 @@ class ReplyBuilder:
     def call(
         self, name: Any, arguments: Any, id: Any, fields: Mapping[str, Any] | None = None
     ) -> None:
-        parsed, malformed = _arguments(arguments)
+        parsed, malformed = parse_arguments(arguments)
         self.parts.append(ReplyPart("call", len(self.calls), fields or {}))
         self.calls.append(
             ToolCall(
@@ -81,7 +90,9 @@ class ReplyBuilder:
         cut_short: FinishReason | None,
         usage: Usage,
         digest: str | None = None,
+        announced_calls: bool = False,
     ) -> Reply:
+        """`announced_calls` means that the finish reason promised tool calls, even if none came."""
         text = "".join([part.value for part in self.parts if part.kind == "text"])
         refused = cut_short is FinishReason.REFUSAL
         calls = [] if refused else self.calls
@@ -95,7 +106,8 @@ class ReplyBuilder:
         )
         return Reply(
             message=message,
-            finish_reason=cut_short or (FinishReason.TOOL_CALLS if calls else FinishReason.STOP),
+            finish_reason=cut_short
+            or (FinishReason.TOOL_CALLS if calls or announced_calls else FinishReason.STOP),
             usage=usage,
             model=f"{target.provider}:{target.model}",
         )
@@ -122,18 +134,3 @@ def string(value: Any) -> str:
     if not isinstance(value, str):
         raise TypeError(f"expected a string, not {type(value).__name__}")
     return value
-
-
-def _arguments(arguments: Any) -> tuple[dict[str, Any], str | None]:
-    if arguments is None:
-        return {}, None
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-    if not text or text.isspace():
-        return {}, None
-    try:
-        parsed = loads_strictly(text)
-    except (ValueError, RecursionError):
-        return {}, fix_surrogates(text)
-    if parsed is None:
-        return {}, None
-    return (parsed, None) if isinstance(parsed, dict) else ({}, fix_surrogates(text))

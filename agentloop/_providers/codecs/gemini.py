@@ -79,14 +79,13 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
         named = {"mode": "ANY", "allowedFunctionNames": [choice]}
         calling = {"mode": _MODES[choice]} if choice in _MODES else named
         fields["toolConfig"] = {"functionCallingConfig": calling}
-    tools = encode_tools(args.tools, target, _declaration)
+    tools = encode_tools(args, target, _declaration)
     tools = tools and b'{"functionDeclarations":[%b]}' % tools
     history = encode_history(args.messages, target, _ENCODERS, _FILLERS).bodies
     return EncodedRequest(join_body(fields, target, tools, "contents", history))
 
 
-def _declaration(tool: ToolSpec) -> dict[str, Any]:
-    schema = schemas.tool_parameters(tool)
+def _declaration(tool: ToolSpec, schema: dict[str, Any]) -> dict[str, Any]:
     return {"name": tool.name, "description": tool.description, "parametersJsonSchema": schema}
 
 
@@ -184,6 +183,7 @@ class Decoder(ReplyDecoder):
         for part in (candidate.get("content") or {}).get("parts") or ():
             self._part(part)
         if finish := candidate.get("finishReason"):
+            self.identify(event.get("responseId"), event.get("modelVersion"))
             self._finish = finish
             self._finish_message = candidate.get("finishMessage") or ""
 
@@ -192,15 +192,17 @@ class Decoder(ReplyDecoder):
 
     def reply(self) -> Reply:
         finish, usage = self._finish or "", _usage(self._counters)
-        if finish in _FAILURES:
-            kind, text = _FAILURES[finish]
+        kind, text = _FAILURES.get(finish, ("", ""))
+        # Calls that came with a failure must not run. With none, the loop tells the model.
+        announced_calls = kind == "invalid_tool_call" and not self._builder.calls
+        if kind and not announced_calls:
             failure = AttemptError(kind, f"{text} ({finish}) {self._finish_message}".strip())
             failure.usage = usage
             raise failure
         cut_short = FinishReason.LENGTH if finish in ("MAX_TOKENS", "CONTINUATION") else None
         self._flush()
         cut_short = FinishReason.REFUSAL if _BLOCKED.match(finish) else cut_short
-        return self._builder.reply(self.target, cut_short, usage)
+        return self._builder.reply(self.target, cut_short, usage, announced_calls=announced_calls)
 
     def _part(self, part: dict[str, Any]) -> None:
         signature = part.get("thoughtSignature")

@@ -6,9 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from agentloop._providers.adjustments import STATE
 from agentloop._providers.codecs.provider_state import ReplyPart, replayable, restore_parts
-from agentloop._providers.codecs.request import Target
+from agentloop._providers.codecs.request import STATE, Target
 from agentloop._providers.json_bytes import dumps
 from agentloop._types.content import Content
 from agentloop._types.exceptions import InvalidHistory

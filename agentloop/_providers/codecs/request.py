@@ -1,36 +1,69 @@
 """An encoder's input and output, and the assembly of a request body from encoded parts."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentloop._providers.adjustments import setting_key, temperature_setting
+from agentloop._providers.codecs.tool_schemas import EVERY_RULE, Rule, Schema, adapt_parameters
 from agentloop._providers.json_bytes import dumps
 from agentloop._providers.vendors import Vendor
-from agentloop._types.calls import CallArgs, ToolSpec
+from agentloop._types.calls import EFFORTS, CallArgs, ToolSpec
 from agentloop._types.messages import memo
+
+STATE = "state"
+"""Replayed state is refused for one history, not for a model, so it is never remembered."""
 
 _ILLEGAL_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+def setting_key(name: str, value: object) -> str:
+    """Identify a setting together with its value, because another value may be accepted."""
+    return f"{name}#{zlib.crc32(ascii(value).encode()):08x}"
+
+
+def temperature_key(args: CallArgs) -> str:
+    """Some models refuse a temperature only while they think."""
+    return f"temperature with effort={args.effort}" if args.effort else "temperature"
+
+
+def tool_schemas_key(args: CallArgs) -> str:
+    return setting_key("tool_schemas", [tool.name for tool in args.tools])
+
+
+def nearest_effort(wanted: str | None, dropped: frozenset[str]) -> str | None:
+    """The closest level that was not refused. A tie goes towards the middle of the scale.
+
+    "none" never replaces another level, because it is the opposite of what was asked for.
+    """
+    if f"effort={wanted}" not in dropped or wanted not in EFFORTS:
+        return wanted
+    start, middle = EFFORTS.index(wanted), EFFORTS.index("medium") + 0.25
+    accepted = [at for at, level in enumerate(EFFORTS) if at and f"effort={level}" not in dropped]
+    if not accepted:
+        return None
+    return EFFORTS[min(accepted, key=lambda at: (abs(at - start), abs(at - middle)))]
+
+
+@dataclass(slots=True, kw_only=True)
 class Target:
     """The provider and model that a request is encoded for."""
 
     provider: str
     model: str
     vendor: Vendor
+    rules: Rule
     stream: bool = False
     dropped: frozenset[str] = frozenset()
     """The settings that this model refuses."""
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def temperature(self, args: CallArgs) -> float | None:
-        return None if temperature_setting(args) in self.dropped else args.temperature
+        return None if temperature_key(args) in self.dropped else args.temperature
 
     def effort(self, args: CallArgs) -> str | None:
-        return None if self.dropped and f"effort={args.effort}" in self.dropped else args.effort
+        return nearest_effort(args.effort, self.dropped) if self.dropped else args.effort
 
     def tool_choice(self, args: CallArgs) -> str | None:
         if not args.tools or ("tool_choice" in self.dropped and args.tool_choice != "none"):
@@ -39,12 +72,18 @@ class Target:
 
     def accepts_schema(self, args: CallArgs) -> bool:
         schema = args.output_schema
-        return schema is not None and not (
-            self.dropped and setting_key("output_schema", schema) in self.dropped
-        )
+        if schema is None or (args.tools and self.vendor.schemas != "always"):
+            return False  # the server would refuse it, or never call a tool
+        return not (self.dropped and setting_key("output_schema", schema) in self.dropped)
+
+    def tool_rules(self, args: CallArgs) -> Rule:
+        """The changes that this model needs in its tools' schemas."""
+        if self.dropped and tool_schemas_key(args) in self.dropped:
+            return EVERY_RULE
+        return self.rules
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class EncodedRequest:
     """A request body. Its last field is the history, so that a paused turn can be appended."""
 
@@ -58,16 +97,17 @@ class EncodedRequest:
 
 
 def encode_tools(
-    tools: Sequence[ToolSpec], target: Target, declare: Callable[[ToolSpec], Any]
+    args: CallArgs, target: Target, declare: Callable[[ToolSpec, Schema], Any]
 ) -> bytes:
     """Encode the tools' declarations as the items of a JSON array, without its brackets."""
-    wire = target.vendor.wire
+    rules = target.tool_rules(args)
+    key = f"{target.vendor.wire} {int(rules)}"
     encoded = []
-    for tool in tools:
+    for tool in args.tools:
         cache = memo(tool)
-        if wire not in cache:
-            cache[wire] = dumps(declare(tool))
-        encoded.append(cache[wire])
+        if key not in cache:
+            cache[key] = dumps(declare(tool, adapt_parameters(tool, rules)))
+        encoded.append(cache[key])
     return b",".join(encoded)
 
 

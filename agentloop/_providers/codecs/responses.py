@@ -1,5 +1,6 @@
 """The codec for OpenAI Responses. Nothing is stored: every request has the whole history."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,6 +30,8 @@ from agentloop._types.messages import AssistantMessage, FinishReason
 from agentloop._types.usage import Usage
 
 _MIN_OUTPUT_TOKENS = 16
+# From GPT-5.6 on, conversations share cached instructions only up to an explicit breakpoint.
+_HAS_BREAKPOINTS = re.compile(r"gpt-(5\.([6-9]|\d\d)|[6-9])")
 _FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _THINKING = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
 
@@ -53,19 +56,26 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
     schema = args.output_schema
     if schema is not None and target.accepts_schema(args) and schemas.has_object_root(schema):
         fields["text"] = {"format": {"type": "json_schema", **schemas.openai_format(schema)}}
-    fields["instructions"] = schemas.instructions_with_schema(args, "text" in fields)
+    instructions = schemas.instructions_with_schema(args, "text" in fields)
     history = encode_history(args.messages, target, _ENCODERS, {}).bodies
-    tools = encode_tools(args.tools, target, _declaration)
+    breakpoints = _HAS_BREAKPOINTS.match(target.model) and "cache_breakpoint" not in target.dropped
+    if instructions and breakpoints:
+        mark = {"mode": "explicit"}
+        text = {"type": "input_text", "text": instructions, "prompt_cache_breakpoint": mark}
+        history.insert(0, dumps({"role": "developer", "content": [text]}))
+    else:
+        fields["instructions"] = instructions
+    tools = encode_tools(args, target, _declaration)
     body = join_body(fields, target, tools, "input", history)
     return EncodedRequest(body, max_tokens=fields["max_output_tokens"])
 
 
-def _declaration(tool: ToolSpec) -> dict[str, Any]:
+def _declaration(tool: ToolSpec, schema: dict[str, Any]) -> dict[str, Any]:
     return {
         "type": "function",
         "name": tool.name,
         "description": tool.description,
-        "parameters": schemas.tool_parameters(tool),
+        "parameters": schema,
         "strict": False,  # if omitted, it may default to true and make every parameter required
     }
 
@@ -100,8 +110,10 @@ def _assistant(
 ) -> Items:
     items: Items = []
     for kind, value, fields in reply_parts:
+        # The same Azure deployment may have stored state through Chat Completions.
+        fields = {key: fields[key] for key in ("id", "phase") if key in fields}
         if kind == "opaque":
-            items.append(value)
+            items += [value] if "type" in value else []
         elif kind == "call":
             call = message.tool_calls[value]
             function = {"name": legal_name(call.name), "arguments": dumps(call.arguments).decode()}
@@ -166,6 +178,7 @@ class Decoder(ReplyDecoder):
             self.body({"status": kind.removeprefix("response."), **event["response"]})
 
     def body(self, body: dict[str, Any]) -> None:
+        self.identify(body.get("id"), body.get("model"))
         status = body.get("status")
         if status == "failed" or body.get("error"):
             failure = parse_error(
@@ -182,7 +195,7 @@ class Decoder(ReplyDecoder):
             spent = count(body.get("usage"), "output_tokens") == self.request.max_tokens
             self._cut_short = FinishReason.LENGTH if spent else None
         streamed = self._items or self._fragments
-        output = (body.get("output") or []) if streamed else body["output"]
+        output = (body.get("output") or []) if streamed else body["output"] or []
         if len(output) > len(self._items):  # replay the streamed items, where there are any
             finished = {item["id"]: item for item in self._items if item.get("id")}
             self._items = [finished.get(item.get("id"), item) for item in output]

@@ -1,15 +1,20 @@
-"""Converts JSON Schemas to the forms that providers accept."""
+"""Converts output schemas to the forms that providers accept."""
 
 import functools
 import re
 from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
+from agentloop._providers.codecs.tool_schemas import (
+    UNIONS,
+    Schema,
+    has_unportable_pattern,
+    move_to_description,
+)
 from agentloop._providers.json_bytes import dumps, loads
-from agentloop._types.calls import CallArgs, ToolSpec
+from agentloop._types.calls import CallArgs
 
-Schema: TypeAlias = dict[str, Any]
-Rules: TypeAlias = Literal["openai", "anthropic"]
+Enforcer: TypeAlias = Literal["openai", "anthropic"]
 
 _STRUCTURE = {"type", "properties", "required", "additionalProperties", "items", "anyOf", "$ref"}
 _ALWAYS = _STRUCTURE | {"$defs", "enum", "const", "title", "description", "format"}
@@ -20,28 +25,16 @@ _ENFORCED = {
     "anthropic": _ALWAYS,
 }
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+_MAX_UNIONS = 16
 _NOT_IN_STRICT_FORM = {"prefixItems", "patternProperties", "allOf", "not", "if", "definitions"}
-_UNIONS = ("anyOf", "oneOf", "allOf")
 
 
 class _NoStrictForm(Exception):
     pass
 
 
-def tool_parameters(tool: ToolSpec) -> Schema:
-    """The tool's schema with an object and no union at its root, as every API requires."""
-    schema = {"type": "object", "properties": {}, **tool.parameters}
-    unions = {key: schema.pop(key) for key in _UNIONS if key in schema}
-    if unions:
-        for branch in (branch for branches in unions.values() for branch in branches):
-            if isinstance(branch, Mapping):
-                schema["properties"] = {**branch.get("properties", {}), **schema["properties"]}
-        _move_to_description(schema, unions)
-    return schema
-
-
 def has_object_root(schema: Mapping[str, Any]) -> bool:
-    return schema.get("type") == "object" and not any(key in schema for key in _UNIONS)
+    return schema.get("type") == "object" and not any(key in schema for key in UNIONS)
 
 
 def openai_format(schema: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,12 +43,12 @@ def openai_format(schema: Mapping[str, Any]) -> dict[str, Any]:
     return {"name": name, "schema": strict or schema, "strict": strict is not None}
 
 
-def strict_form(schema: Mapping[str, Any], rules: Rules) -> Schema | None:
+def strict_form(schema: Mapping[str, Any], enforcer: Enforcer) -> Schema | None:
     """The schema as constrained decoding needs it, or None if that would change its meaning.
 
     Constraints that the provider cannot enforce move into descriptions.
     """
-    return _strict_form(dumps(schema), rules)
+    return _strict_form(dumps(schema), enforcer)
 
 
 def instructions_with_schema(args: CallArgs, schema_is_sent: bool) -> str | None:
@@ -71,17 +64,19 @@ def instructions_with_schema(args: CallArgs, schema_is_sent: bool) -> str | None
 
 
 @functools.lru_cache(maxsize=128)
-def _strict_form(encoded: bytes, rules: Rules) -> Schema | None:
+def _strict_form(encoded: bytes, enforcer: Enforcer) -> Schema | None:
     schema = loads(encoded)
-    if not has_object_root(schema) or (rules == "anthropic" and _is_recursive(schema)):
+    if not has_object_root(schema):
+        return None
+    if enforcer == "anthropic" and (_is_recursive(schema) or _union_count(encoded) > _MAX_UNIONS):
         return None
     try:
-        return _make_strict(schema, rules)
+        return _make_strict(schema, enforcer)
     except _NoStrictForm:
         return None
 
 
-def _make_strict(node: Any, rules: Rules) -> Schema:
+def _make_strict(node: Any, enforcer: Enforcer) -> Schema:
     if not isinstance(node, dict) or node.keys() & _NOT_IN_STRICT_FORM:
         raise _NoStrictForm
     if "$ref" in node:
@@ -96,26 +91,28 @@ def _make_strict(node: Any, rules: Rules) -> Schema:
     if "object" in kinds:
         if node.get("additionalProperties") not in (None, False) or "properties" not in node:
             raise _NoStrictForm
-        if rules == "openai" and set(node.setdefault("required", [])) != set(node["properties"]):
+        if enforcer == "openai" and set(node.setdefault("required", [])) != set(node["properties"]):
             raise _NoStrictForm
         node["additionalProperties"] = False
     if "array" in kinds:
-        node["items"] = _make_strict(node.get("items"), rules)
+        node["items"] = _make_strict(node.get("items"), enforcer)
     for key in node.keys() & {"properties", "$defs"}:
-        node[key] = {name: _make_strict(child, rules) for name, child in node[key].items()}
+        node[key] = {name: _make_strict(child, enforcer) for name, child in node[key].items()}
     if "anyOf" in node:
-        node["anyOf"] = [_make_strict(child, rules) for child in node["anyOf"]]
+        node["anyOf"] = [_make_strict(child, enforcer) for child in node["anyOf"]]
     node.pop("discriminator", None)
-    loose = [key for key in node if key not in _ENFORCED[rules]]
+    loose = [key for key in node if key not in _ENFORCED[enforcer]]
     if node.get("format", "date") not in _FORMATS:
         loose.append("format")
+    if "pattern" not in loose and has_unportable_pattern(node):
+        loose.append("pattern")
     if loose:
-        _move_to_description(node, {key: node.pop(key) for key in loose})
+        move_to_description(node, {key: node.pop(key) for key in loose})
     return node
 
 
-def _move_to_description(node: Schema, constraints: Schema) -> None:
-    node["description"] = f"{node.get('description', '')} {dumps(constraints).decode()}".lstrip()
+def _union_count(encoded: bytes) -> int:
+    return len(re.findall(rb'"(anyOf|oneOf|type)":\[', encoded))
 
 
 def _is_recursive(schema: Schema) -> bool:
