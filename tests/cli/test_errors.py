@@ -343,7 +343,9 @@ async def test_bad_input_is_explained(command, tmp_path, monkeypatch, arguments,
 
 def test_the_manuals_example_prints_what_the_manual_shows(tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs" / "learning-from-errors.md").read_text()
-    program, shown = re.findall(r"^```(?:python|console)\n(.*?)^```$", page, re.DOTALL | re.MULTILINE)
+    program, shown = re.findall(
+        r"^```(?:python|console)\n(.*?)^```$", page, re.DOTALL | re.MULTILINE
+    )
     typed, _, expected = shown.partition("\n")
     monkeypatch.chdir(tmp_path)
     exec(program, {})
