@@ -20,6 +20,7 @@ from agentloop._retry.remedies import (
 )
 from agentloop._retry.response import Response, get_response
 from agentloop._retry.strategy import Behavior, RetryStrategy
+from agentloop._taxonomy.facts import ErrorFacts
 from agentloop._taxonomy.registry import ErrorRegistry
 from agentloop._tools.breaker import CircuitBreaker
 from agentloop._tools.tool import Tool, tool
@@ -82,6 +83,7 @@ __all__ = [
     "Default",
     "Discarded",
     "Document",
+    "ErrorFacts",
     "ErrorRegistry",
     "Event",
     "EventStream",

@@ -38,7 +38,7 @@ from agentloop.testing import ScriptedModel
 
 @dataclass
 class Orders:
-    """Stands in for your database."""
+    """Stands in for your database. A real one holds a pool, and opens a session for each call."""
 
     online: bool = True
 

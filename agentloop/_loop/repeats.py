@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from agentloop._redaction import unredacted_message
-from agentloop._taxonomy.reading import regex
+from agentloop._taxonomy.safe_access import regex
 from agentloop._tools.tool import Tool
 from agentloop._types.content import Content
 from agentloop._types.events import ToolFinished

@@ -10,7 +10,15 @@ from agentloop._redaction.patterns import HIDDEN
 from agentloop._redaction.text import MAX_ERROR_CHARS, cap, redact, redact_advice
 from agentloop._taxonomy import responses
 from agentloop._taxonomy.chain import links, members
-from agentloop._taxonomy.reading import attempt, items, message, read, regex, stored, string
+from agentloop._taxonomy.safe_access import (
+    call_or_none,
+    items,
+    message,
+    read,
+    regex,
+    stored,
+    string,
+)
 from agentloop._types.exceptions import FixableError
 
 MAX_MEMBERS = 5
@@ -25,7 +33,7 @@ _UNINFORMATIVE = (
 
 def describe(exc: BaseException) -> str:
     """`ErrorType: what went wrong`, redacted. Never raises."""
-    return attempt(lambda: cap(_describe_all(exc), MAX_ERROR_CHARS)) or _type_name(exc)
+    return call_or_none(lambda: cap(_describe_all(exc), MAX_ERROR_CHARS)) or _type_name(exc)
 
 
 def _describe_all(exc: BaseException) -> str:
@@ -64,11 +72,13 @@ def _leaves(exc: BaseException) -> tuple[list[BaseException], int]:
 def _describe_one(causes: list[tuple[BaseException, str]], limit: int) -> str:
     exc = causes[0][0]
     chain = list(islice(links(exc), 8))
-    sent = {secret for link in chain for secret in attempt(_request_credentials, link) or ()}
+    sent = {secret for link in chain for secret in call_or_none(_request_credentials, link) or ()}
     parts = (_type_name(link) + (f": {text}" if text.strip() else "") for link, text in causes)
     own_text = "\nCaused by ".join(dict.fromkeys(parts))
     # Each piece is redacted alone, so that a quote left open in one cannot swallow the next.
-    label, detail = next(filter(None, (attempt(_output_or_body, link) for link in chain)), ("", ""))
+    label, detail = next(
+        filter(None, (call_or_none(_output_or_body, link) for link in chain)), ("", "")
+    )
     detail_limit = limit * (6 if label == "Output" else 3) // 10
     detail = redact(_hide_values(sent, detail), detail_limit).strip()
     clean = redact_advice if len(causes) == 1 and _is_written_for_model(exc) else redact

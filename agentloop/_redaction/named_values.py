@@ -7,7 +7,7 @@ randomly generated.
 import re
 
 from agentloop._redaction.patterns import CURSOR_NAMES, HIDDEN, OPEN_QUOTE, PROSE, QUOTE, QUOTED
-from agentloop._taxonomy.reading import regex
+from agentloop._taxonomy.safe_access import regex
 
 
 def _names(prefixes: str, noun: str) -> tuple[str, ...]:

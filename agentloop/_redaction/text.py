@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from agentloop._redaction import patterns
 from agentloop._redaction.named_values import hide_named_values
-from agentloop._taxonomy.reading import regex
+from agentloop._taxonomy.safe_access import regex
 
 MAX_ERROR_CHARS = 2_000
 

@@ -1,57 +1,61 @@
-"""Whether the thing that failed came from the call's arguments, so the model can pick another.
+"""Decides whether the thing that failed came from the call's arguments, by their values.
 
-Where the exception does not say what failed, any argument that could be it counts: a run that
-goes on in vain is caught by the repeat rule, and a run stopped in error is lost.
+Where the exception does not say what failed, any value of the right shape counts: the repeat rule
+ends a run that goes on in vain, but a run that is stopped by mistake is lost.
 """
 
 import os
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise
+from string import punctuation
+from typing import Any
 from urllib.parse import unquote
 
-from agentloop._taxonomy import addresses
+from agentloop._taxonomy import addresses, libraries, responses
 from agentloop._taxonomy.addresses import Address
-from agentloop._taxonomy.evidence import Evidence, command_line
-from agentloop._taxonomy.reading import attempt, ends, read, regex, string
+from agentloop._taxonomy.evidence import Evidence
+from agentloop._taxonomy.safe_access import call_or_none, ends, read, regex, string
 
-MAX_VALUES = 5_000
-MAX_CHARS = 200_000
+MAX_VALUES = 3_500
+MAX_CHARS = 24_000
 
-_HOST_KEY = (
-    r"\b(host(name)?|server|nameserver|domain|addr(ess)?|endpoint|site|website|target|ip|dsn|url"
-    r"|uri|remote|origin|broker|node|peer|machine|mirror|registry)(e?s)?\b"
-)
-_BACKEND_KEY = r"\b(host(name)?|server|endpoint|base|dsn|broker|node|cluster|instance)s?\b"
-_DOMAIN = r".+\.(?!(md|txt|csv|json|pdf|py|ya?ml|html?|xml|log|png|jpe?g|docx?|xlsx?|zip)$)[a-z]+"
-_PAYLOAD_KEY = r"\b(callback|webhook|redirect|return|link|image|avatar|source|homepage)s?\b"
-_PATH_KEY = r"\b(path|file(name|path)?|dir(ectory)?|folder|db|database|dest(ination)?|cwd)s?\b"
-_COMMAND_KEY = r"\b(command|cmd|argv|program|executable|binary|shell|script)s?\b"
-_CODE_KEY = r"\b(code|source|snippet|expression|expr|regex|pattern)\b"
-_QUERY_KEY = r"\b(sql|statement|pipeline|cypher|filter|where|timeout)\b"
+_SPACED = str.maketrans(punctuation, " " * len(punctuation))
+# These are matched against all the values at once, with a NUL before and after each.
 _SQL = (
-    r"(?is)\s*(select\s.{0,2000}?(\bfrom\b|\()|with\s.{1,200}?\bas\b|insert\s+into|delete\s+from"
-    r"|update\s+\S+\s+set|(create|drop|alter|truncate)\s|(call|explain|copy|grant|attach|pragma)\s)"
+    r"(?is)\0\s{0,20}(select\s[^\0]{0,500}?(\bfrom\b|\()|with\s[^\0]{1,200}?\bas\s?\(|insert\s+into"
+    r"|delete\s+from|update\s+\S+\s+set|match\s?\(|call \w+\(|explain (select|analy)|\$[a-z]"
+    r"|(grant|attach|pragma|truncate)\s|copy \w+ (from|to) ('|std)|(create|drop|alter)\s+"
+    r"(\w+\s+){0,2}(table|index|view|schema|database|function|role|user)\b)"
 )
-_CREDENTIAL_KEY = (
-    r"\b(password|passwd|passphrase|secret|credentials?|api ?key|authorization|jwt|otp|pin"
-    r"|(access|auth|api|bearer|id|refresh|session) token|auth(orization)? code)\b|^token$"
+_CODE = (
+    r"[\0\n][ \t]{0,16}(import [\w.]+( as \w+)?[\0\n;,]|from [\w.]+ import |(def|function) \w+\("
+    r"|while [^\0\n]{1,40}[:{]|for (\w+ in |\()|(const|let|var) \w+ ?=|raise [A-Z]|throw new |#!/"
+    r"|(await |return )?[a-z_][\w.]{1,60}\(|[a-z_]\w{0,30} = \S|\(\) ?=>)"
+    r"|\0(sudo |echo |sleep \d|\./[\w./-]+( |\.sh)|(pytest|make|ls|tox)\0"
+    r"|[a-z][\w./-]{0,30}( [\w./:=-]{1,80}){0,3} (--[a-z]|-[a-zA-Z]{1,3}\b|&& |\| [a-z])"
+    r"|(bash|sh|python3?|node|pytest|curl|wget|ssh|psql|cd|ls|cat|ping) [\w~-]{0,40}[/.@:]"
+    r"|(npm|yarn|pnpm|pip3?|uv|cargo|go|make|git|gh|docker|kubectl|terraform|apt|apt-get) (build"
+    r"|test|run|install|deploy|status|push|pull|clone|fetch|get|ps|logs?|apply|update|pr)\b)"
 )
-_ACCOUNT_KEY = r"\b(account|user(name)?|customer|org\w*|project|tenant|owner|member|repo\w*)s?\b"
-_RESOURCE_KEY = (
-    r"\b(bucket|container|table|index|collection|queue|topic|model|deployment|database|db|schema"
-    r"|vhost|keyspace|namespace|dataset|function|stream|template|module|package|sender|from)s?\b"
+_SECRET = r"\0(eyJ[\w-]{8}|(sk|pk|rk|ghp|gho|xox[bp])[_-][\w-]{6})"
+_PATH = r"\0(~|\.{0,2})/\S|\.(db|sqlite3?|duckdb)\b"
+_IDENTIFIER = r"\0[\w.-]{0,40}[\d@][\w.@-]{0,40}\0"
+_ADDRESS = r"(?i)[^@]{1,60}://.*|([\w.-]{1,60}@)?\[?[\w-]{0,63}([.:][\w-]{0,63}){1,9}\]?([:/].*)?"
+_FILE_NAME = r".+\.(md|txt|csv|json|pdf|py|[jt]s|ya?ml|html?|xml|log|png|jpe?g|(doc|xls|ppt)x?|zip)"
+_NAMED = (
+    r"(?:['\"`\[]|\b(?:table|relation|column|schema|bucket|index|name|model|user|database"
+    r"|collection|queue|topic|provided):? |\bmodels/|\b(?=[A-Z]+_[A-Z]))([\w.@/-]{1,200})"
 )
-# These talk to one configured backend. A web address among the arguments is data for them.
-_BACKENDS = {
-    *("psycopg", "psycopg2", "psycopg_pool", "asyncpg", "pg8000", "pymysql", "MySQLdb", "mysql"),
-    *("sqlite3", "sqlalchemy", "peewee", "pymongo", "redis", "valkey", "pymemcache", "oracledb"),
-    *("botocore", "google", "azure", "openai", "anthropic", "stripe", "slack_sdk", "twilio"),
-    *("github", "grpc", "smtplib", "aiosmtplib", "imaplib", "pika", "amqp", "kombu", "kafka"),
-    *("nats", "elasticsearch", "kubernetes", "filelock", "pyodbc", "pymssql", "neo4j"),
-}
+_RESOURCE_NOUN = r"(?i)bucket|container|queue|index|model|deployment|database|topic|sender|file"
+_COMMON = {" api ", " key ", " token ", " error ", " a ", " the ", " for ", " to ", " of ", " in "}
+_LOGIN_NAMED = (
+    r"(?i)(?:(?:login|authentication) failed for(?: user)?|denied for user|\brole|provided:)"
+    r" ['\"]?([\w.@-]{1,200}\w)"
+)
+# A wrapper's "Search for cats failed:" says what was tried, not what was wrong.
+_PREAMBLE = r"(?i)^([^:\n]{0,200}\b(failed|error|could not|unable to)\b[^:\n]{0,200}: )+"
 
 
 class Choice(Enum):
@@ -60,10 +64,12 @@ class Choice(Enum):
     HOST = "host or URL"
     PATH = "path"
     COMMAND = "command"
-    QUERY = "query or time limit"
+    CODE = "code"
+    QUERY = "query"
     NAME = "name"
     CREDENTIAL = "credential"
     RESOURCE = "resource"
+    MENTIONED = "value that the error names"
     ACCOUNT = "account"
     SUBJECT = "subject of the request"
 
@@ -72,244 +78,256 @@ class Arguments:
     """The arguments of one call, read once and only when a rule asks."""
 
     def __init__(self, arguments: Mapping[str, object] | None) -> None:
-        self._arguments = arguments
-        self._partial = False
+        self.mapping = arguments
+        self._is_partial = False
+        self._fields: set[object] = set()  # the keys of nested objects, which the model chose too
+        self._shapes: dict[str, bool] = {}
 
-    def chose(self, choice: Choice, chain: Sequence[Evidence]) -> bool:
-        if not self._values:
+    def chose(self, choice: Choice, chain: Sequence[Evidence], backend: bool = False) -> bool:
+        """`backend` says that the failure is that of a service, not of any page that it fetched."""
+        if not self._values and not self._is_partial:
             return False
         match choice:
             case Choice.HOST:
-                found = self._chose_host(chain)
+                found = self._chose_host(chain, backend)
             case Choice.PATH:
                 found = self._chose_path(chain)
             case Choice.COMMAND:
-                found = self._chose_command(chain)
+                found = any(map(self._chose_command, chain))
+            case Choice.CODE:
+                found = self._has(_CODE)
             case Choice.QUERY:
-                found = self._has_query
+                found = self._has(_SQL)
             case Choice.NAME:
                 found = self._chose_name(chain)
-            case Choice.RESOURCE:
-                found = self._chose_resource(chain)
             case Choice.CREDENTIAL:
-                found = self._has_key(_CREDENTIAL_KEY)
+                found = self._chose_credential(chain)
+            case Choice.RESOURCE:
+                paths = " ".join(target.path for target in addresses.contacted(chain))
+                found = self._is_in(paths, 1) or self.chose(Choice.MENTIONED, chain)
+            case Choice.MENTIONED:
+                said = [seen for seen in chain if seen.is_answer or seen.is_library] or chain
+                found = any(self.are_named_in(regex(_PREAMBLE).sub("", each.text)) for each in said)
             case Choice.ACCOUNT:
-                found = self._has_key(_ACCOUNT_KEY)
+                found = self._has(_IDENTIFIER) or self.chose(Choice.RESOURCE, chain)
             case Choice.SUBJECT:
                 found = True
-        return found or (self._partial and choice in (Choice.HOST, Choice.PATH, Choice.NAME))
+        return found or (self._is_partial and choice in (Choice.HOST, Choice.PATH, Choice.NAME))
 
-    def quotes(self, text: str) -> bool:
+    def contains(self, text: str) -> bool:
         """Whether these words stand in the arguments, so an error may only be repeating them."""
-        return _words(text) in self._all_words
+        words = _words(text)
+        is_phrase = len(words) > 12  # it may be spelled as one word: ConnectionRefusedError
+        return words in self._all_words or (is_phrase and words.replace(" ", "") in self._all_words)
 
-    def unquoted(self, text: str) -> str:
-        """Lower-case text, without the arguments that it repeats."""
-        text = text.lower()
+    def are_named_in(self, text: str) -> bool:
+        """Whether the text names any value, other than as a piece of an address or a version."""
+        return self._is_in(regex(rf"{addresses.URL}|\b\d+(\.\d+){{2,}}").sub("", text), 1)
+
+    def removed_from(self, text: str) -> str:
+        """The text, without the arguments that it repeats."""
         for value in self._phrases:
             text = text.replace(value, "\0")
         return text
 
     @cached_property
-    def _values(self) -> list[tuple[str, str]]:
-        """Each value as text, with the words of its key. Shallow values come first."""
-        found: list[tuple[str, str]] = []
-        waiting: deque[tuple[str, object]] = deque([("", self._arguments)])
-        room, chars = MAX_VALUES, MAX_CHARS
-        while waiting and chars > 0:
-            key, value = waiting.popleft()
-            if text := _scalar(value):
-                found.append((key, text := ends(text, 20_000)))
-                chars -= len(text)
-                continue
-            inner: list[tuple[str, object]] = []
-            attempt(inner.extend, islice(_members(key, value), room + 1))
-            self._partial |= len(inner) > room
-            waiting += inner[:room]
-            room -= len(inner[:room])
-        self._partial |= bool(waiting)
-        return found
+    def _values(self) -> list[str]:
+        """Each distinct value as text. Shallow values come first."""
+        found: dict[str, None] = {}
+        waiting: list[object] = [self.mapping]
+        chars = 0
+        for value in waiting:  # the list grows as containers are opened
+            if chars > MAX_CHARS:
+                self._is_partial = True
+                break
+            if (text := _scalar(value)) is None:
+                if (room := MAX_VALUES + 1 - len(waiting)) > 0:
+                    waiting += call_or_none(_members, value, room) or ()
+                if len(self._fields) < 200 and type(value) is dict and value is not self.mapping:
+                    self._fields.update(islice(value, 200))
+            elif text.strip() and text not in found:
+                found[text] = None
+                chars += len(text)
+        self._is_partial |= len(waiting) > MAX_VALUES
+        # {"notes/a.md": "..."} names a path by its key, and {"$gt": 1} is a query.
+        keys = sorted(key[:200] for key in self._fields if type(key) is str)
+        return [*found, *(key for key in keys if "/" in key or "." in key or "$" in key)]
+
+    @cached_property
+    def _joined(self) -> str:
+        return "\0" + "\0".join(self._values) + "\0"
 
     @cached_property
     def _all_words(self) -> str:
-        return "|".join(_words(value) for _, value in self._values)
+        return _words(self._joined.replace("\0", " \0 "))
+
+    @cached_property
+    def _short_words(self) -> list[str]:
+        """The words of each value that is short enough to be a name."""
+        each = self._all_words.split("\0")
+        return [words for words in each if 2 < len(words) < 200 and words not in _COMMON][:500]
 
     @cached_property
     def _phrases(self) -> list[str]:
-        phrases = {value.lower() for _, value in self._values if 6 <= len(value) <= 2_000}
-        return sorted(phrases, key=lambda phrase: (-len(phrase), phrase))[:200]
+        phrases = [value for value in self._values if 6 <= len(value) <= 1_000][:100]
+        return sorted(phrases, key=len, reverse=True)
 
     @cached_property
-    def _keys(self) -> set[str]:
-        return {key for key, _ in self._values}
+    def _addresses(self) -> dict[str, bool]:
+        """Each word that is shaped like an address, and whether it is a whole value."""
+        words = self._joined.replace("\0", " ").split()
+        shaped = (each for each in words if "." in each or ":" in each or each == "localhost")
+        whole = {value.strip() for value in self._values}
+        return {word: word in whole for word in shaped}
 
-    def _has_key(self, pattern: str) -> bool:
-        return any(regex(pattern).search(key) for key in self._keys)
+    def _parsed(self, words: Iterable[str]) -> Iterable[tuple[Address, bool]]:
+        for word in islice(words, 30):
+            url = regex(addresses.URL).search(word[:500])
+            text = (url[0] if url else word[:500]).strip("'\"<>(),;")
+            is_mail = "@" in text and ":" not in text
+            is_address = text == "localhost" or regex(_ADDRESS).fullmatch(text)
+            if is_address and not is_mail and (address := addresses.parse(text)):
+                yield address, self._addresses[word]
 
-    @cached_property
-    def _has_query(self) -> bool:
-        is_sql = regex(_SQL).match
-        return self._has_key(_QUERY_KEY) or any(is_sql(value) for _, value in self._values)
+    def _has(self, shape: str) -> bool:
+        if shape not in self._shapes:
+            self._shapes[shape] = bool(regex(shape).search(self._joined))
+        return self._shapes[shape]
 
-    @cached_property
-    def _has_code(self) -> bool:
-        return self._has_key(_COMMAND_KEY) or any(
-            regex(_CODE_KEY).search(key) and regex(r"[\s(]").search(value)
-            for key, value in self._values
-        )
+    def _is_in(self, text: str, length: int) -> bool:
+        """Whether a value of at least this length stands in the text, in any spelling."""
+        where = _words(text[:3_000])
+        return any(len(words) >= length + 2 and words in where for words in self._short_words)
 
-    @cached_property
-    def _addresses(self) -> list[tuple[str, Address, bool]]:
-        """Whatever reads as an address: its key, itself, and whether it is the whole value."""
-        found = []
-        for key, value in self._values:
-            is_url = regex(addresses.URL).match(value)
-            if (is_url or " " not in value.strip()) and (whole := addresses.parse(value)):
-                if "@" in value and not is_url and ":" not in value:
-                    key = "mail"
-                found.append((key, whole, True))
-            else:
-                found += [(key, url, False) for url in addresses.urls_in(value)]
-                hosts = regex(r"(?<![\w./@-])[\w-]{1,63}(?:\.[\w-]{1,63}){1,9}(?::\d+)?(?![\w/])")
-                bare = map(addresses.parse, hosts.findall(value)[:50])
-                found += [(key, host, False) for host in bare if host]
-        return found
-
-    @cached_property
-    def _ports(self) -> set[str]:
-        return {value for key, value in self._values if regex(r"\bports?\b").search(key)}
-
-    def _chose_host(self, chain: Sequence[Evidence]) -> bool:
-        if targets := addresses.contacted(chain):
-            return any(map(self._chose_address, targets))
-        targets = addresses.mentioned(chain)
+    def _chose_host(self, chain: Sequence[Evidence], backend: bool) -> bool:
+        contacted = addresses.contacted(chain)
+        targets = (contacted or addresses.mentioned(chain))[:4]
         if any(map(self._chose_address, targets)):
             return True
-        if not all(target.is_numeric for target in targets):
-            return False
-        # The error names no host, or only the number that some name resolved to.
-        backend = any(seen.packages & _BACKENDS for seen in chain)
-        return (bool(self._ports) and not targets) or any(
-            whole
-            and _could_be_contacted(key, given, backend)
-            and (not targets or (not given.is_numeric and any(map(given.shares_port, targets))))
-            for key, given, whole in self._addresses
+        given = [
+            each
+            for each, _ in self._parsed(w for w, is_whole in self._addresses.items() if is_whole)
+        ]
+        if any(seen.is_answer and not seen.packages & libraries.CLIENTS for seen in chain):
+            given = [each for each in given if each.port and each.port not in (80, 443)]  # an SDK
+        backend = backend or any(seen.packages & libraries.BACKENDS for seen in chain)
+        given = [each for each in given if _could_be_contacted(each, backend)]
+        if not targets or (addresses.may_be_redirected(chain) and any(a.scheme for a in given)):
+            return bool(given)
+        # A message may give only the number that a name resolved to.
+        is_resolved = not contacted and all(target.is_numeric for target in targets)
+        return is_resolved and any(
+            not each.is_numeric and any(map(each.shares_port, targets)) for each in given
         )
 
     def _chose_address(self, target: Address) -> bool:
-        if str(target.port) in self._ports:
-            return True
         labels = target.host.split(".")
-        subdomains = [] if target.is_numeric else labels[: max(1, len(labels) - 2)]
-        for key, given, whole in self._addresses:
-            if given.host in subdomains and whole and given.host != "api":
-                return True  # https://{tenant}.example.com
-            if given.host == target.host and given.shares_port(target):
-                # A message or a callback may link to the tool's own backend.
-                incidental = not whole or regex(_PAYLOAD_KEY).search(key)
-                if not incidental or target.path.startswith(given.path) or not target.path:
-                    return True
+        parts = [] if target.is_numeric else labels[: max(1, len(labels) - 2)]  # {tenant}.desk.com
+        parts += [str(target.port)] if target.port not in (None, 80, 443) else []
+        if any(f" {part} " in self._short_words for part in parts):
+            return True
+        hints = ("local", "::1", "0.0.") if target.host == "127.0.0.1" else (labels[0],)
+        near = (w for w in self._addresses if not w.isascii() or any(h in w.lower() for h in hints))
+        for given, is_whole in self._parsed(near):
+            # A link inside a message may lead to another part of the tool's own backend.
+            is_same = is_whole or target.path.startswith(given.path) or not target.path
+            if given.host == target.host and given.shares_port(target) and is_same:
+                return True
         return False
 
     def _chose_path(self, chain: Sequence[Evidence]) -> bool:
-        names = ("filename", "filename2", "lock_file")
-        paths = [_scalar(read(seen.exc, name)) for seen in chain for name in names]
-        if not any(paths):
-            return self._has_key(_PATH_KEY) or any(
-                regex(r"^(~|\.{0,2})/\S|\.(db|sqlite3?|duckdb)\b").search(value)
-                for _, value in self._values
-            )
-        return any(self._spells(path[-4_000:].replace("\\", "/")) for path in paths if path)
-
-    def _spells(self, path: str) -> bool:
-        """Whether an argument is this path, a part of it, inside it, or a text that names it."""
-        whole, last = _words(path), _words("/".join(path.rstrip("/").split("/")[-2:]))
-        if self.quotes(os.path.basename(path.rstrip("/"))):
-            return True
-        for key, value in self._values:
-            if len(value) > 4_000:
-                continue
-            is_path = "/" in value or "\\" in value or regex(_PATH_KEY).search(key)
-            given = _words(unquote(value))
-            if given.strip() and given in (whole if is_path else last):
+        paths = [path for seen in chain for path in paths_of(seen)]
+        if not paths:
+            return self._has(_PATH) or self._names_a_parameter(chain)
+        for path in paths[:4]:
+            parts = path.replace("\\", "/").strip("/").split("/")
+            if self.contains(parts[-1]) or self._is_in(path, 3):
                 return True
-            if is_path and _words(os.path.basename(value.replace("\\", "/").rstrip("/"))) in last:
+            if self._is_in("/".join(parts[-2:]), 1):
                 return True
+            last = _words("/".join(parts[-2:]))
+            for value in islice((each for each in self._values if "/" in each), 100):
+                if _words(os.path.basename(unquote(value[-300:]).rstrip("/"))) in last:
+                    return True
         return False
 
-    def _chose_command(self, chain: Sequence[Evidence]) -> bool:
-        programs = [next(iter(command_line(seen.exc)), "") for seen in chain]
-        programs += [_scalar(read(seen.exc, "filename")) for seen in chain]
-        return self._has_code or any(
-            self.quotes(os.path.basename(program)) for program in programs if program
-        )
+    def _chose_command(self, seen: Evidence) -> bool:
+        """Whether an argument is a program of the command line."""
+        words = seen.command or paths_of(seen)[:1]
+        starts = [word for last, word in pairwise(["|", *words]) if last in ("|", "&&", "||", ";")]
+        return any(self.contains(os.path.basename(word)) for word in starts[:10])
 
-    def _chose_resource(self, chain: Sequence[Evidence]) -> bool:
-        """Whether an argument stands in the path that was asked for, or in the answer."""
-        places = [target.path for target in addresses.contacted(chain)]
-        where = _words(" ".join(places + [seen.text for seen in chain])[:20_000])
-        return self._has_key(_RESOURCE_KEY) or any(
-            len(value) < 2_000 and _words(value) in where for _, value in self._values
-        )
+    def _chose_credential(self, chain: Sequence[Evidence]) -> bool:
+        """Whether an argument is a credential of the request, or the user that the error names."""
+        text = " ".join(seen.text for seen in chain)
+        is_login = bool(regex(r"(?i)password|credentials|login").search(text))
+        sent = [v for seen in chain for _, v in responses.credentials_sent(seen.exc, is_login) if v]
+        named = regex(_LOGIN_NAMED).findall(text)
+        is_given = any(f"\0{value}\0" in self._joined for value in (*sent, *named))
+        return is_given or (not sent and self._has(_SECRET))
 
     def _chose_name(self, chain: Sequence[Evidence]) -> bool:
         """Whether an argument names the table, bucket, module or variable that the error does."""
-        if self._has_key(_RESOURCE_KEY):
+        lines = [seen.message.partition("\n")[0] for seen in chain]
+        names = [name for line in lines for name in regex(_NAMED).findall(line)[:10]][:20]
+        if any(self.contains(name) or self.contains(name.rpartition(".")[2]) for name in names):
             return True
-        for seen in chain:
-            first_line = seen.message.partition("\n")[0]
-            for name in regex(_NAMED).findall(first_line)[:20]:
-                named = _words(name)
-                if self.quotes(name) or self.quotes(name.rpartition(".")[2]):
-                    return True
-                if any(
-                    1 < len(value) < 100 and _words(value) in named for _, value in self._values
-                ):
-                    return True
-        return False
+        if any(name.rpartition(".")[2] in self._fields for name in names):
+            return True
+        names += [target.path for target in addresses.contacted(chain)]
+        return self._is_in(" , ".join(names), 2) or self._names_a_parameter(chain)
+
+    def _names_a_parameter(self, chain: Sequence[Evidence]) -> bool:
+        """For an error that gives no value, such as "The specified bucket does not exist"."""
+        text = " ".join(seen.message for seen in chain)
+        if regex(r"['\"`\[]\w").search(text):
+            return False
+        names = " ".join(string(name)[:100] for name in islice(self.mapping or (), 100)).lower()
+        return any(noun.lower() in names for noun in regex(_RESOURCE_NOUN).findall(text)[:10])
 
 
-_NAMED = r"(?:['\"`\[]|\b(?:table|relation|column|schema|bucket|index|name):? )([\w.@/-]{1,200})"
+def paths_of(seen: Evidence) -> list[str]:
+    """The files that the exception names."""
+    held = (read(seen.exc, name) for name in ("filename", "filename2", "lock_file"))
+    return [path[-1_000:] for path in map(_scalar, held) if path and seen.status is None]
 
 
-def _could_be_contacted(key: str, given: Address, backend: bool) -> bool:
-    if given.scheme in ("s3", "gs", "az", "abfs", "file"):
-        return False
-    if given.scheme and not (backend and given.scheme in ("http", "https")):
-        return True
+def _could_be_contacted(given: Address, backend: bool) -> bool:
     if given.scheme:
-        return bool(regex(_BACKEND_KEY).search(key))
-    if regex(r"\d+(\.\d+)?").fullmatch(given.host):
-        return False
-    by_key = regex(_BACKEND_KEY if backend else _HOST_KEY).search(key)
-    by_shape = given.is_numeric or (key != "mail" and regex(_DOMAIN).fullmatch(given.host))
-    return bool(by_key or (given.port and "." in given.host) or (by_shape and not backend))
+        is_web = given.scheme in ("http", "https")
+        return given.scheme not in ("s3", "gs", "az", "abfs", "file") and not (backend and is_web)
+    is_name = regex(r".+\.[a-z]{2,}").fullmatch(given.host) and not regex(_FILE_NAME).fullmatch(
+        given.host
+    )
+    return bool(is_name or given.is_numeric or (given.port and given.host[0].isalpha()))
 
 
 def _words(text: str) -> str:
     """Lower-case words between single spaces, so that spellings of one name compare equal."""
-    return " " + " ".join(regex(r"[^\W_]+").findall(text.lower())) + " "
+    return f" {' '.join(text.lower().translate(_SPACED).split())} "
 
 
-def _scalar(value: object) -> str:
-    if isinstance(value, str | bytes):
-        return string(value)
-    if isinstance(value, os.PathLike):
-        return string(attempt(os.fspath, value))
-    if isinstance(value, bool) or value is None:
+def _scalar(value: object) -> str | None:
+    """The value as text, or None if it may hold other values."""
+    kind = type(value)
+    if kind is dict or kind is list:
+        return None
+    if kind is int or kind is float:
+        return call_or_none(str, value) or ""
+    if isinstance(value, (str, bytes)):
+        return (
+            string(value)
+            if len(value) < 4_000
+            else f"{string(value[:2_000])}\n{string(value[-2_000:])}"
+        )
+    if value is None or kind is bool:
         return ""
-    if isinstance(value, int | float) or regex("Url|URL|Dsn|Address").search(type(value).__name__):
-        return attempt(str, value) or ""
-    return ""
+    if regex("Path|Url|URL|Dsn|Address|UUID").search(kind.__name__):
+        return ends(call_or_none(str, value) or "", 2_000)
+    return None
 
 
-def _members(key: str, value: object) -> Iterator[tuple[str, object]]:
-    if isinstance(value, list | tuple | set | frozenset):
-        yield from ((key, member) for member in value)
-        return
-    fields = value if isinstance(value, Mapping) else read(value, "__dict__") or {}
-    for name, member in fields.items():
-        name = string(name)[:2_000]
-        if "/" in name or "." in name:
-            yield key, name  # {"notes/a.md": "..."} names a path by its key
-        yield _words(regex(r"(?<=[a-z])(?=[A-Z])").sub(" ", name[:100])).strip(), member
+def _members(value: Any, limit: int) -> list[object]:
+    if not isinstance(value, (list, tuple, set, frozenset)):
+        value = (value if isinstance(value, (dict, Mapping)) else vars(value)).values()
+    return list(islice(value, limit))

@@ -1,91 +1,140 @@
-"""The built-in rules, applied to one chain of exceptions."""
+"""Judges one chain of exceptions by the built-in rules, trusting evidence by its origin."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
-from agentloop._taxonomy import rules
-from agentloop._taxonomy.arguments import Arguments
-from agentloop._taxonomy.chain import links, wrapped_by
-from agentloop._taxonomy.evidence import Evidence, Fact
-from agentloop._taxonomy.reading import attempt, regex
-from agentloop._taxonomy.rules.row import COMMAND, HOST, QUERY, TRANSIENT, Rule
+from agentloop._taxonomy import causes, libraries, phrases
+from agentloop._taxonomy.arguments import Arguments, Choice
+from agentloop._taxonomy.chain import links
+from agentloop._taxonomy.evidence import Evidence, Sign
+from agentloop._taxonomy.facts import examine, wait_asked
+from agentloop._taxonomy.matching import Match, Reading, first_match, says
+from agentloop._taxonomy.rules import Rule
+from agentloop._taxonomy.safe_access import call_or_none, regex
 from agentloop._types.severity import Severity, Verdict
 
-__all__ = ["judge", "retry_after", "timed_out", "wrapped_by"]
-
-MAX_LINKS = 24
-"""How many links of a long chain are read at each end. Its middle is wrappers of wrappers."""
-_TIMED_OUT = Rule(TRANSIENT, "the tool ran past its timeout", {}, unless=HOST + COMMAND + QUERY)
-
-
-def judge(
-    exc: BaseException,
-    arguments: Mapping[str, Any] | Arguments | None,
-    within: Sequence[Evidence] = (),
-) -> Verdict | None:
-    """The verdict on the evidence of the whole chain, or None if no rule recognises it.
-
-    `within` is what wraps the group that `exc` is a member of.
-    """
-    given = arguments if isinstance(arguments, Arguments) else Arguments(arguments)
-    chain = [*within, *examine(list(links(exc, translated=True)))]
-    candidates: defaultdict[int, list[tuple[Evidence, Fact]]] = defaultdict(list)
-    facts: list[Fact] = []
-    for seen in chain:
-        for fact in (*seen.facts, *(("name", c) for c in seen.codes if not given.quotes(c))):
-            facts.append(fact)
-            for position in rules.rules_on(fact):
-                candidates[position].append((seen, fact))
-    for position in sorted(candidates):
-        rule = rules.RULES[position]
-        if rule.also and not any(rules.has(rule.also, fact) for fact in facts):
-            continue
-        for seen, fact in candidates[position]:
-            if rule.says is None or _says(seen, rule.says, given):
-                return _verdict(rule, fact, chain, given)
-    return None
+# The text of these is about a value, or is Python's own account of a bug.
+_ABOUT_INPUT = (ValueError, LookupError, TypeError, AttributeError, NameError, AssertionError)
+_RUNS_CODE = (
+    r"(?i)(^|[_-])(bash|shell|terminal|repl|exec|eval(uate)?|python|(run|execute|start)[_-]?"
+    r"(code|command|cmd|script|cell|tests?|process|js|javascript))($|[_-])"
+)
+# Words about these come from the service that the tool calls, even if it was asked for a page.
+_ABOUT_A_BACKEND = (causes.QUOTA, causes.NOT_SET_UP)
 
 
-def timed_out(arguments: Mapping[str, Any]) -> Verdict:
+def judge_alone(exc: BaseException) -> Verdict | None:
+    """The verdict on an exception in which the model had no part."""
+    return judge(examine(list(links(exc, raised=exc))), Arguments(None))
+
+
+def judge(chain: Sequence[Evidence], given: Arguments, tool: str | None = None) -> Verdict | None:
+    """The verdict on the evidence of the whole chain, or None if no rule recognises it."""
+    if any(map(_ran_code, chain)) and given.chose(Choice.CODE, chain):
+        return _fixable("code that the model wrote raised this error")
+    trusted = first_match([_trusted(seen, given) for seen in chain], given)
+    is_vague = trusted is None or trusted.rule.cause in (causes.BAD_INPUT, causes.FAILED)
+    if is_vague and not any(seen.command or seen.packages & libraries.BROWSERS for seen in chain):
+        is_input = trusted is not None and trusted.rule.cause is causes.BAD_INPUT
+        if verdict := _judge_untrusted(chain, given, tool, is_input):
+            return verdict
+    return _weigh(trusted, chain, given) if trusted else None
+
+
+def judge_timeout(given: Arguments) -> Verdict:
     """The verdict on a call that ran past `tool(timeout=)`, where there is no exception to read."""
-    return _weighed(_TIMED_OUT, _TIMED_OUT.reason, (), Arguments(arguments))
+    cause = causes.SLOW_WORK._replace(reason="the tool ran past its timeout")
+    return _weigh(Match(Rule(cause, {}), ""), (), given)
 
 
-def examine(chain: Sequence[BaseException]) -> list[Evidence]:
-    if len(chain) > 2 * MAX_LINKS:
-        chain = [*chain[:MAX_LINKS], *chain[-MAX_LINKS:]]
-    return [seen for link in chain if (seen := attempt(Evidence, link))]
+def _judge_untrusted(
+    chain: Sequence[Evidence], given: Arguments, tool: str | None, is_input: bool
+) -> Verdict | None:
+    """The verdict of the application's own names and of error text, if either has one."""
+    own = [seen for seen in chain if not seen.is_library and not seen.is_answer]
+    readings = [_text(seen, given, is_input or isinstance(seen.exc, _ABOUT_INPUT)) for seen in own]
+    claim, text = first_match([Reading(s.claims) for s in own], given), first_match(readings, given)
+    claimed = claim.rule.cause.severity if claim else None
+    if claim and claimed is not Severity.FIXABLE:
+        if any(given.are_named_in(seen.text) for seen in own if seen.claims):
+            return _fixable(f"the application's own error names an argument ({claim.evidence})")
+        is_transient = claimed is Severity.TRANSIENT
+        second_sign = phrases.ABOUT_A_SERVICE if is_transient else phrases.ABOUT_THE_TOOL
+        if is_transient and wait_asked(chain) is not None:
+            return _weigh(claim, chain, given)
+        if any(says(each.words, second_sign, given) for each in readings):
+            return _weigh(text or claim, chain, given)
+        if not text or text.rule.cause in (causes.QUOTA, causes.CREDENTIALS):  # maybe a customer's
+            return _fixable(f"the application's own error has no second sign ({claim.evidence})")
+    elif claim and (not text or any(seen.status in (404, 409, 410, 422) for seen in own)):
+        return _weigh(claim, chain, given)
+    if text is None or text.rule.cause.severity is Severity.FIXABLE:
+        return _fixable(text.rule.cause.reason) if text else None
+    if regex(_RUNS_CODE).search(tool or "") or given.chose(Choice.CODE, chain):
+        return _fixable("the text may be the output of code that the model wrote")
+    verdict = _weigh(text, chain, given)
+    if verdict.severity is Severity.FIXABLE:
+        return _fixable(verdict.rule)
+    return replace(verdict, from_text=claimed is not verdict.severity)
 
 
-def retry_after(exc: BaseException) -> float | None:
-    """The wait that the exception, or a service behind it, asked for."""
-    return _wait(examine(list(links(exc))))
+def _trusted(seen: Evidence, given: Arguments) -> Reading:
+    """What a library or a service reported, with its words if they are its own."""
+    signs = list(seen.signs)
+    if seen.is_answer:
+        codes = [code for code in seen.codes if not given.contains(code)]
+        signs += [(kind, code) for code in codes for kind in ("code", "name")]
+    has_status = any(kind in ("http", "grpc") and value[0] != "2" for kind, value in signs)
+    if has_status:
+        signs.append(("words", "answer"))
+    elif (seen.is_library or seen.is_answer) and not seen.packages & libraries.BROWSERS:
+        # A driver's error for a statement may quote any value that is stored in the database.
+        has_code = any(kind in ("sqlstate", "sqlite", "mysql", "mongodb") for kind, _ in signs)
+        quoted = _text(seen, given, isinstance(seen.exc, _ABOUT_INPUT))
+        kinds = ("words",) if has_code else ("words", "http")
+        return Reading(signs + [sign for sign in quoted.signs if sign[0] in kinds], quoted.words)
+    elif not (seen.is_library or seen.command or seen.code):
+        return Reading(signs)
+    return Reading(signs, phrases.plain(given.removed_from(seen.text)))
 
 
-def _wait(chain: Sequence[Evidence]) -> float | None:
-    return next((seen.retry_after for seen in chain if seen.retry_after is not None), None)
+def _text(seen: Evidence, given: Arguments, is_input: bool) -> Reading:
+    """The signs that the exception's text quotes, and its words."""
+    text = given.removed_from(seen.text)
+    quoted = phrases.quoted_signs(text, labelled_only=is_input)
+    signs: list[Sign] = [sign for sign, source in quoted if not given.contains(source)]
+    has_status = any(kind == "http" for kind, _ in signs)
+    signs.append(("words", "answer" if has_status else "input" if is_input else "message"))
+    return Reading(signs, phrases.plain(text))
 
 
-def _says(seen: Evidence, pattern: str, given: Arguments) -> bool:
-    text = given.unquoted(seen.text).strip()
-    return any(not given.quotes(found[0]) for found in regex(pattern).finditer(text))
-
-
-def _verdict(rule: Rule, fact: Fact, chain: Sequence[Evidence], given: Arguments) -> Verdict:
-    kind, value = fact
-    reason = (
-        f"{rule.reason} ({value if kind in ('class', 'name', 'own name') else f'{kind} {value}'})"
+def _ran_code(seen: Evidence) -> bool:
+    """Whether the exception came out of `exec` or `eval`."""
+    return any(
+        frame.f_code.co_name == "<module>" and regex(r"<(?!frozen)").match(frame.f_code.co_filename)
+        for frame in seen.frames[1:]
     )
-    return _weighed(rule, reason, chain, given)
 
 
-def _weighed(rule: Rule, reason: str, chain: Sequence[Evidence], given: Arguments) -> Verdict:
-    """The rule's verdict, unless the model chose what failed."""
-    for choice in rule.unless:
+def _weigh(match: Match, chain: Sequence[Evidence], given: Arguments) -> Verdict:
+    cause, unless = match.rule.cause, match.rule.cause.unless + match.rule.unless
+    if cause.severity is not Severity.FIXABLE and any(seen.command for seen in chain):
+        unless += (Choice.COMMAND,)
+    backend = cause in _ABOUT_A_BACKEND and match.rule.says is not None
+    reason = f"{cause.reason} ({match.evidence})" if match.evidence else cause.reason
+    for choice in unless:
         # Arguments that cannot be read might hold anything.
-        if attempt(given.chose, choice, chain) is not False:
+        if call_or_none(given.chose, choice, chain, backend) is not False:
             reason += f", but the model chose the {choice.value} and can choose another"
-            return Verdict(severity=Severity.FIXABLE, rule=reason, outcome_unknown=rule.sent)
-    wait = _wait(chain) if rule.severity is Severity.TRANSIENT else None
-    return Verdict(severity=rule.severity, rule=reason, retry_after=wait, outcome_unknown=rule.sent)
+            return Verdict(severity=Severity.FIXABLE, rule=reason, outcome_unknown=cause.sent)
+    return Verdict(
+        severity=cause.severity,
+        rule=reason,
+        retry_after=wait_asked(chain) if cause.severity is Severity.TRANSIENT else None,
+        outcome_unknown=cause.sent,
+        advice=cause.advice,
+    )
+
+
+def _fixable(reason: str) -> Verdict:
+    return Verdict(severity=Severity.FIXABLE, rule=reason)

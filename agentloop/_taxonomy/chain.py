@@ -1,83 +1,101 @@
-"""Which exceptions stand behind the one that a tool raised."""
+"""Finds the exceptions behind the one that a tool raised."""
 
+import sys
 from collections.abc import Iterator
 
-from agentloop._taxonomy.reading import (
-    attempt,
+from agentloop._taxonomy import libraries, responses
+from agentloop._taxonomy.safe_access import (
+    call_or_none,
+    ends,
     frames,
-    in_standard_library,
-    is_installed,
     items,
+    message,
     package_of,
     read,
-    stored,
+    regex,
 )
 
-MAX_EXCEPTIONS = 5_000
-"""How many exceptions of one chain or group are read."""
+MAX_EXCEPTIONS = 2_100
+"""How many exceptions of one chain or group are visited."""
+MAX_CONTEXTS = 8
+"""How many times `__context__` is followed in one chain."""
 
-_HOLDERS = (
-    *("orig", "original", "original_error", "original_exception", "inner_exception", "cause"),
-    *("reason", "source", "last_exception", "last_error", "error", "exception", "exc", "err"),
-    *("_os_error", "_certificate_error", "_cause"),
-)
+_HOLDERS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("orig", "original", "original_error", "original_exception", "cause"), ()),
+    **dict.fromkeys(("inner_exception", "reason", "source", "last_exception", "last_error"), ()),
+    **dict.fromkeys(("error", "errors", "exception", "exc", "err", "base_exception"), ()),
+    **dict.fromkeys(("_os_error", "_certificate_error", "_cause"), ()),
+    "kwargs": ("error",),
+    "last_attempt": ("_exception",),
+}
+_RUNNERS = {"agentloop", "anyio", "backoff", "opentelemetry", "stamina", "tenacity", "wrapt"}
 
 
-def wrapped_by(exc: BaseException) -> BaseException | None:
-    """The exception that this one deliberately wraps."""
-    return attempt(lambda: next((held for held in _held(exc) if _is_other(held, exc)), None))
-
-
-def members(exc: BaseException) -> list[BaseException]:
+def members(exc: BaseException, limit: int = MAX_EXCEPTIONS) -> list[BaseException]:
     """The members of an exception group. Any other exception has none."""
     if not issubclass(type(exc), BaseExceptionGroup):
         return []
-    return [held for held in items(read(exc, "exceptions"), MAX_EXCEPTIONS) if _is_other(held, exc)]
+    return list(vars(BaseExceptionGroup)["exceptions"].__get__(exc)[:limit])
 
 
-def links(exc: BaseException, *, translated: bool = False) -> Iterator[BaseException]:
-    """The exception and what it wraps, outermost first, each once.
+def links(
+    exc: BaseException, *, raised: BaseException | None = None, contexts: int = MAX_CONTEXTS
+) -> Iterator[BaseException]:
+    """The exception and what it wraps or quotes, outermost first, each once.
 
-    With `translated`, this goes on to an error that a library caught and raised its own for.
+    Given what the tool `raised`, this goes on to an error that a library replaced with its own.
     """
     seen: dict[int, BaseException] = {}  # holds each link, so that no id is reused
     link: BaseException | None = exc
     while link is not None and id(link) not in seen and len(seen) < MAX_EXCEPTIONS:
         yield link
         seen[id(link)] = link
-        inner = wrapped_by(link)
-        link = _translated_by(link, exc) if inner is None and translated else inner
+        inner = call_or_none(_wrapped, link)
+        if inner is None and contexts:
+            contexts -= 1
+            context = read(link, "__context__")
+            if issubclass(type(context), BaseException) and (
+                _quotes(link, context) or (raised is not None and _replaces(link, context, raised))
+            ):
+                inner = context
+        link = inner
 
 
-def _is_other(held: object, exc: BaseException) -> bool:
-    return held is not exc and issubclass(type(held), BaseException)
+def _wrapped(exc: BaseException) -> BaseException | None:
+    if issubclass(type(cause := exc.__cause__), BaseException):
+        return cause
+    held = list(exc.args[:4])
+    if not _HOLDERS.keys().isdisjoint(fields := exc.__dict__):
+        held += [read(fields, name, *path) for name, path in _HOLDERS.items() if name in fields]
+        held += items(fields.get("errors"), 1)
+    for each in held:
+        if each is not exc and issubclass(type(each), BaseException):
+            return each  # type: ignore[no-any-return]
+    return None
 
 
-def _held(exc: BaseException) -> Iterator[BaseException]:
-    yield read(exc, "__cause__")
-    yield from items(read(exc, "args"), 4)
-    if read(exc, "__dict__"):
-        yield from (stored(exc, name) for name in _HOLDERS)
-        yield read(exc, "kwargs", "error")
-        yield read(exc, "last_attempt", "_exception")
-        yield from items(stored(exc, "errors"), 1)
+def _quotes(wrapper: BaseException, context: BaseException) -> bool:
+    """Whether the wrapper's message repeats the text, class or status of what it replaced."""
+    outer, inner = ends(message(wrapper), 2_000), message(context)[:60].partition("\n")[0].strip()
+    if type(context).__name__ in outer or (len(inner) > 3 and inner in outer):
+        return True
+    if not inner:  # f"Lookup failed: {error}", where the error has no text
+        return outer.endswith(": ")
+    numbers = regex(r"\b[45]\d\d\b").findall(outer)
+    return bool(numbers) and str(call_or_none(responses.status, context)) in numbers
 
 
-def _translated_by(link: BaseException, outermost: BaseException) -> BaseException | None:
-    """`__context__`, if a library's `except` block left it there. A tool's own never counts."""
-    context: BaseException = read(link, "__context__")
-    if not _is_other(context, link):
-        return None
-    entry = read(context, "__traceback__")
-    catcher = read(entry, "tb_frame")
-    if catcher is None or package_of(catcher) != package_of(type(link)):
-        return None
-    if in_standard_library(catcher):
-        return context
-    # An application may be installed too. Its package is the first one on the stack.
-    callers = (package_of(frame) for frame in frames(outermost) if not in_standard_library(frame))
-    tool = next((package for package in callers if package not in _RUNNERS), None)
-    return context if is_installed(catcher) and package_of(catcher) != tool else None
-
-
-_RUNNERS = {"agentloop", "anyio", "backoff", "opentelemetry", "stamina", "tenacity", "wrapt"}
+def _replaces(wrapper: BaseException, context: BaseException, raised: BaseException) -> bool:
+    """Whether a package caught `context` and raised its own class. The tool's own never counts."""
+    package = package_of(type(wrapper))
+    catcher = read(context, "__traceback__", "tb_frame")
+    if catcher is None or package_of(catcher) != package:
+        return False
+    if package in libraries.KNOWN or package in sys.stdlib_module_names:
+        return True
+    # Another package of the application may have fallen back on something else, which failed too.
+    if regex(r"NotFound|Invalid|Validation|Exist|NoSuch|Unknown").search(type(wrapper).__name__):
+        return False
+    callers = map(package_of, frames(raised))
+    outside = (each for each in callers if each not in sys.stdlib_module_names)
+    return package != next((each for each in outside if each not in _RUNNERS), package)

@@ -1,22 +1,16 @@
-"""What one exception says about itself, read by shape: no library is imported.
-
-A fact is a kind and a value, such as ("http", "503") or ("errno", "ECONNREFUSED").
-"""
+"""Extracts what one exception says about itself. It is read by shape: no library is imported."""
 
 import errno
 import os
+import sys
 from collections.abc import Iterator
-from itertools import product
-from types import FrameType
+from http.client import responses as reason_phrases
 
-from agentloop._taxonomy import responses
-from agentloop._taxonomy.reading import (
-    attempt,
+from agentloop._taxonomy import libraries, responses
+from agentloop._taxonomy.safe_access import (
+    call_or_none,
     ends,
     frames,
-    in_standard_library,
-    is_a_librarys,
-    is_installed,
     items,
     message,
     module_of,
@@ -29,48 +23,55 @@ from agentloop._taxonomy.reading import (
 )
 from agentloop._types.exceptions import ModelError, RunStopped
 
-Fact = tuple[str, str]
+Sign = tuple[str, str]
+"""A kind and a value, such as ("http", "503") or ("errno", "ECONNREFUSED")."""
 
-# Drivers whose errors carry a number of their own, by package.
-_NUMBERED = {
-    **dict.fromkeys(("pymysql", "MySQLdb", "mysql", "asyncmy", "mariadb"), "mysql"),
-    **dict.fromkeys(("pymssql", "_mssql", "pytds"), "mssql"),
-    **dict.fromkeys(("pycurl", "curl_cffi"), "curl"),
-    **dict.fromkeys(("pika", "amqp", "aiormq"), "amqp"),
-    "pymongo": "mongodb",
-}
-_STATUS_LOCALS = [
-    ("status_code",),
-    *product(("response", "resp", "res", "http_response"), ("status_code", "status")),
-]
+MAX_TEXT_CHARS = 1_000
+"""How much of a message, and of a body, is read: half at each end."""
+
+_NOT_CODES = ("http", "flag", "class", "name", "code", "any name", "own name", "package", "frame")
 
 
 class Evidence:
-    """The facts and the words of one exception."""
+    """The signs and the words of one exception."""
 
     def __init__(self, exc: BaseException) -> None:
         self.exc = exc
-        self.frames: list[FrameType] = frames(exc)
-        self.message = ends(message(exc))
-        self.packages = {package_of(cls) for cls in type(exc).__mro__} - {"builtins"}
-        if self.frames:
-            self.packages.add(package_of(self.frames[-1]))
-        self.facts: list[Fact] = []
-        self.codes: list[str] = []
-        """The service's own names for the error. Unlike facts, they may echo the model's input."""
-        self.text = self.message
+        self.frames = frames(exc)
+        self.message = self.text = ends(message(exc), MAX_TEXT_CHARS // 2)
+        self.classes = type(exc).__mro__[:-2][:12]
+        self.packages = {*map(package_of, self.classes), *map(package_of, self.frames[-1:])}
+        self.command = call_or_none(_command_line, exc) or []
+        self.status: int | None = None
         self.retry_after: float | None = None
-        # One unreadable attribute costs the facts of its own reader and no others.
-        for reader in (_origin, _response, _system, _database, _protocol, _process, _own):
-            attempt(self.facts.extend, reader(self))
+        self.codes: list[str] = []
+        """The service's own names for the error. They may echo the model's input."""
+        self.signs: list[Sign] = []
+        """What a library, a driver or a service reported."""
+        self.claims: list[Sign] = []
+        """What may be the application's own wording: a class name, or a status that it chose."""
+        self.is_answer = False
+        """Whether the exception holds a service's answer."""
+        self.is_library = bool(self.packages & libraries.KNOWN)
+        # An unreadable attribute costs the signs of one extractor and no others.
+        for extractor in (_system, _database, _protocol, _process, _own, _response, _origin):
+            call_or_none(self.signs.extend, extractor(self))
+
+    @property
+    def code(self) -> str | None:
+        """The driver's or the service's own code."""
+        for kind, value in self.signs:
+            if kind not in _NOT_CODES:
+                return f"SQLITE_{value}" if kind == "sqlite" else value
+        return next(iter(self.codes), None)
 
 
-def command_line(exc: BaseException) -> list[str]:
+def _command_line(exc: BaseException) -> list[str]:
     """The words of the command that failed, looking through `sh -c`."""
     command = stored(exc, "cmd") or stored(exc, "command") or stored(exc, "full_cmd")
     parts = items(command, 50) or [command]
-    line = " ".join(string(attempt(os.fspath, part))[:2_000] for part in parts)
-    words = [word.strip("'\"") for word in line.split()]
+    line = " ".join(string(call_or_none(os.fspath, part))[:500] for part in parts)
+    words = [word.strip("'\"") for word in line[:2_000].split()]
     if len(words) > 2 and words[0].endswith("sh") and words[1] in ("-c", "-lc"):
         del words[:2]
     while words and regex(r"\w+=").match(words[0]):
@@ -78,59 +79,85 @@ def command_line(exc: BaseException) -> list[str]:
     return words
 
 
-def _origin(seen: Evidence) -> Iterator[Fact]:
-    # An application's own `InsufficientCredit(ValueError)` is about its customer, not its tool.
-    about_input = issubclass(type(seen.exc), ValueError | LookupError)
-    for cls in type(seen.exc).__mro__[:-2]:
-        yield "class", f"{package_of(cls)}.{cls.__name__}"
-        if not about_input or is_a_librarys(cls):
-            yield "name", cls.__name__
+def _origin(seen: Evidence) -> Iterator[Sign]:
+    for cls in seen.classes:
+        package = package_of(cls)
+        yield "class", f"{package}.{cls.__name__}"
+        if seen.is_answer or package in libraries.KNOWN or package in sys.stdlib_module_names:
+            yield from (("name", cls.__name__), ("code", cls.__name__))
+        else:
+            seen.claims += [("name", cls.__name__), ("code", cls.__name__)]
+        yield "any name", cls.__name__
     yield "own name", type(seen.exc).__name__
-    for package in sorted(seen.packages):
-        yield "package", package
+    yield from (("package", package) for package in sorted(seen.packages))
     for frame in seen.frames[-3:]:
-        if in_standard_library(frame) or is_installed(frame):
-            yield "raised in", f"{module_of(frame)}.{frame.f_code.co_name}"
+        yield "frame", f"{module_of(frame)}.{frame.f_code.co_name}"
+    if any(module_of(frame).endswith("http_proxy") for frame in seen.frames):
+        yield "name", "Proxy"  # httpx raises the same class for a proxy as for the server
     if any(stored(seen.exc, name) is True for name in ("retryable", "retriable", "is_retryable")):
         yield "flag", "retryable"
 
 
-def _response(seen: Evidence) -> Iterator[Fact]:
-    if (status := responses.status(seen.exc) or _status_at_raise(seen)) is not None:
-        yield "http", str(status)
-    headers, body = responses.headers(seen.exc), responses.body(seen.exc)
-    seen.text += f"\n{ends(body)}\n{headers.get('www-authenticate', '')}"
-    seen.retry_after = responses.wait(seen.exc, headers, body)
+def _response(seen: Evidence) -> Iterator[Sign]:
+    exc = seen.exc
+    if any(kind in ("exit", "smtp", "ftp", "amqp") for kind, _ in seen.signs):
+        return  # these protocols have three-digit statuses of their own
+    seen.status = responses.status(exc)
+    headers, body = responses.headers(exc), responses.body(exc)
+    seen.codes = responses.codes(exc, body)
+    seen.retry_after = responses.wait(exc, headers, body)
+    is_raised_here = any(
+        regex(libraries.WEB_FRAMEWORK_ERROR).match(module_of(cls)) for cls in seen.classes
+    )
+    if is_raised_here:
+        seen.is_library = False
+        detail = read(exc, "detail") or read(exc, "description") or read(exc, "text")
+        is_default = detail in (
+            reason_phrases.get(seen.status or 0),
+            read(type(exc), "description"),
+        )
+        seen.message = seen.text = "" if is_default else ends(message(detail), MAX_TEXT_CHARS // 2)
+    else:
+        has_response = len(responses.holders(exc)) > 1 or bool(headers)
+        is_fixed = any(number(read(type(exc), name)) for name in ("status_code", "status", "code"))
+        has_status = seen.status is not None and (seen.is_library or not is_fixed)
+        seen.is_answer = (
+            has_response or has_status or (seen.is_library and bool(seen.codes or body))
+        )
+        extra = (body, headers.get("www-authenticate", "")[:200], *seen.codes)
+        for part in (ends(each, MAX_TEXT_CHARS // 2) for each in extra):
+            seen.text += f"\n{part}" if part not in seen.text else ""
+    found = [("http", str(seen.status))] if seen.status else []
     if seen.retry_after is not None or responses.is_spent(headers):
-        yield "flag", "asked_to_wait"
-    seen.codes += responses.codes(seen.exc, body)
+        found.append(("flag", "asked_to_wait"))
+    if not seen.is_answer:
+        seen.claims += found + [("code", code) for code in seen.codes]
+        yield from (sign for sign in found if sign[0] == "flag")
+        return
+    yield from found
+    if any(kind == "key" for kind, _ in responses.credentials_sent(exc)):
+        yield "flag", "sent_a_key"
+    if "postgrest" in seen.packages or '"hint"' in body:  # PostgREST passes the SQLSTATE on
+        yield from (("sqlstate", code) for code in seen.codes if regex(r"\d\w{4}").fullmatch(code))
 
 
-def _status_at_raise(seen: Evidence) -> int | None:
-    """Some SDKs pick a class by the status and then drop it. It is still in their frame."""
-    for frame in seen.frames[-2:]:
-        if is_installed(frame) and package_of(frame) == package_of(type(seen.exc)):
-            variables = dict(frame.f_locals)
-            for path in _STATUS_LOCALS:
-                if 400 <= (status := number(read(variables, *path)) or 0) < 600:
-                    return status
-    return None
-
-
-def _system(seen: Evidence) -> Iterator[Fact]:
+def _system(seen: Evidence) -> Iterator[Sign]:
     # The errno of a TLS or resolver error is from another numbering.
-    foreign = {("class", "socket.gaierror"), ("class", "socket.herror"), ("name", "SSLError")}
-    if isinstance(seen.exc, OSError) and foreign.isdisjoint(seen.facts):
-        code = number(read(seen.exc, "errno")) or 0
-        if name := errno.errorcode.get(code):
+    is_foreign = any(cls.__name__ in ("gaierror", "herror", "SSLError") for cls in seen.classes)
+    if isinstance(seen.exc, OSError) and not is_foreign:
+        if name := errno.errorcode.get(number(read(seen.exc, "errno")) or 0):
             yield "errno", name.removeprefix("WSA")
         if read(seen.exc, "filename") is not None:
             yield "flag", "names_a_file"
 
 
-def _database(seen: Evidence) -> Iterator[Fact]:
+def _database(seen: Evidence) -> Iterator[Sign]:
     exc = seen.exc
     first = next(iter(items(read(exc, "args"), 1)), None)
+    for kind in {libraries.NUMBERED[each] for each in seen.packages & libraries.NUMBERED.keys()}:
+        numbers = [read(exc, "reply_code"), read(exc, "code"), read(exc, "errno"), first]
+        if found := next(filter(None, map(number, numbers + items(first, 1))), None):
+            yield kind, str(found)
     states = [read(exc, "sqlstate"), read(exc, "pgcode")]
     if seen.packages & {"pg8000", "pyodbc"}:
         states += [first, read(first, "C")]
@@ -141,60 +168,50 @@ def _database(seen: Evidence) -> Iterator[Fact]:
         yield "sqlite", name.removeprefix("SQLITE_")
     if code := string(stored(first, "full_code")):
         yield "oracle", code
-    for kind in {_NUMBERED[package] for package in seen.packages & _NUMBERED.keys()}:
-        numbers = [read(exc, "reply_code"), read(exc, "code"), read(exc, "errno"), first]
-        if found := next(filter(None, map(number, numbers + items(first, 1))), None):
-            yield kind, str(found)
-    if "confluent_kafka" in seen.packages or "cimpl" in seen.packages:
-        yield "kafka", string(attempt(read(first, "name")))
+    if seen.packages & {"confluent_kafka", "cimpl"}:
+        yield "kafka", string(call_or_none(read(first, "name")))
 
 
-def _protocol(seen: Evidence) -> Iterator[Fact]:
+def _protocol(seen: Evidence) -> Iterator[Sign]:
     exc = seen.exc
-    names = " ".join(value for kind, value in seen.facts if kind == "class").lower()
+    names = " ".join(f"{package_of(cls)}.{cls.__name__}" for cls in seen.classes).lower()
     if "rpc" in names or "google" in names or "connect" in names:
         code = stored(exc, "code")
-        code = attempt(code) if callable(code) else code
-        for status in (code, read(exc, "grpc_status_code"), read(exc, "status")):
-            if name := string(read(status, "name")):
+        code = call_or_none(code) if callable(code) else code
+        for status in (read(exc, "grpc_status_code"), code, read(exc, "status")):
+            if (name := string(read(status, "name"))) and not 100 <= (number(status) or 0) < 600:
                 yield "grpc", name
     if "smtp" in names:
         refused = items(stored(exc, "recipients"))
         replies = [stored(exc, "smtp_code"), stored(exc, "code")]
         replies += [read(each, "code") or next(iter(items(each)), None) for each in refused]
-        # One refusal for good is enough for the model to have something to mend.
+        # One permanent refusal is enough for the model to have something to fix.
         if reply := max(filter(None, map(number, replies)), default=None):
             yield "smtp", str(reply)
     if "ftplib" in names and seen.message[:3].isdecimal():
         yield "ftp", seen.message[:3]
     if "aioftp" in names:
         yield from (("ftp", string(code)) for code in items(stored(exc, "received_codes")))
-    yield from _curl_status(seen)
     if close := number(read(exc, "rcvd", "code")):
         yield "websocket", str(close)
 
 
-def _process(seen: Evidence) -> Iterator[Fact]:
-    exc = seen.exc
-    if not (words := command_line(exc)):
-        return
-    for name in ("returncode", "exit_code", "exit_status", "status"):
-        if (status := number(read(exc, name))) is not None:
-            seen.text = ends(string(stored(exc, "stderr"))) or seen.message
+def _process(seen: Evidence) -> Iterator[Sign]:
+    names = ("returncode", "exit_code", "exit_status", "status") if seen.command else ()
+    for name in names:
+        if (status := number(read(seen.exc, name))) is not None:
+            output = stored(seen.exc, "stderr")
+            output = output[-MAX_TEXT_CHARS:] if isinstance(output, str | bytes) else ""
+            seen.text = string(output) or seen.message
+            program = os.path.basename(seen.command[0])
+            seen.is_library = program in libraries.PROGRAMS or (program, status) == ("curl", 22)
             yield "exit", str(status)
-            yield "program", (program := os.path.basename(words[0]))
             if program == "curl":
                 yield "curl", str(status)
-                yield from _curl_status(seen)
             return
 
 
-def _curl_status(seen: Evidence) -> Iterator[Fact]:
-    if ("curl", "22") in seen.facts and (status := regex(r"error: (\d{3})").search(seen.text)):
-        yield "http", status[1]
-
-
-def _own(seen: Evidence) -> Iterator[Fact]:
+def _own(seen: Evidence) -> Iterator[Sign]:
     if isinstance(seen.exc, ModelError):
         yield "model", str(seen.exc.kind)
     elif isinstance(seen.exc, RunStopped):

@@ -1,19 +1,28 @@
-"""`ErrorRegistry`: the user's rules first, then the built-in ones, then a default."""
+"""`ErrorRegistry`: the user's rules and classifiers, then the built-in rules, then a default."""
 
 import copy
+import inspect
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import islice, zip_longest
+from typing import Any, TypeVar
 
 from agentloop import _log
 from agentloop._taxonomy.arguments import Arguments
-from agentloop._taxonomy.builtin import MAX_LINKS, examine, judge, retry_after
-from agentloop._taxonomy.chain import MAX_EXCEPTIONS, links, members
+from agentloop._taxonomy.builtin import judge, judge_timeout
+from agentloop._taxonomy.chain import MAX_CONTEXTS, MAX_EXCEPTIONS, links, members
 from agentloop._taxonomy.evidence import Evidence
+from agentloop._taxonomy.facts import MAX_CHAIN_CHARS, ErrorFacts, examine, facts_of, wait_asked
+from agentloop._taxonomy.safe_access import call_or_none
 from agentloop._types.exceptions import FixableError, TransientError, UnfixableError
 from agentloop._types.severity import Severity, Verdict
+
+Classifier = TypeVar("Classifier", bound=Callable[[ErrorFacts], Severity | None])
+
+MAX_MEMBERS = 8
+"""How many members of a group the classifiers and the built-in rules judge."""
 
 _RANK = {Severity.FIXABLE: 0, Severity.TRANSIENT: 1, Severity.UNFIXABLE: 2}
 _NAME = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
@@ -43,6 +52,7 @@ _MARKERS = (
     _Rule(TransientError, Severity.TRANSIENT, "the tool raised a TransientError"),
     _Rule(UnfixableError, Severity.UNFIXABLE, "the tool raised an UnfixableError"),
 )
+_RELAYED = Verdict(severity=Severity.FIXABLE, rule="the server said that this call failed")
 
 
 class ErrorRegistry:
@@ -72,6 +82,7 @@ class ErrorRegistry:
         self.tries = tries
         self.backoff = backoff
         self._rules = list(_MARKERS)
+        self._classifiers: list[Callable[[ErrorFacts], Severity | None]] = []
         self._own: list[_Rule] = []  # an agent's unfixable_errors; they count as the latest rules
 
     def register(
@@ -105,6 +116,21 @@ class ErrorRegistry:
         reason += ", and its condition holds" if when else ""
         self._rules.append(_Rule(match, severity, reason, when, tool, message))
 
+    def classifier(self, function: Classifier) -> Classifier:
+        """Add a function that judges `ErrorFacts`. Use it as a decorator.
+
+        It returns a severity, or None to pass. Classifiers run in the order added, after
+        `register`'s rules and the marker classes, and before the built-in rules. One that raises
+        is logged and passes.
+        """
+        if not callable(function) or inspect.iscoroutinefunction(function):
+            raise TypeError(
+                "A classifier must be a plain function, not an async one, that takes ErrorFacts "
+                "and returns a Severity or None."
+            )
+        self._classifiers.append(function)
+        return function
+
     def classify(
         self,
         exc: BaseException,
@@ -121,58 +147,107 @@ class ErrorRegistry:
         if not verdicts:
             return self._unrecognised()
         worst = max(
-            verdicts, key=lambda v: (_RANK[v.severity], v.retry_after or 0, not v.recognised)
+            verdicts,
+            key=lambda v: (
+                _RANK[v.severity],
+                not v.from_text,
+                v.retry_after or 0,
+                not v.recognised,
+            ),
         )
         if not worst.outcome_unknown and any(v.outcome_unknown for v in verdicts):
             return replace(worst, outcome_unknown=True)
         return worst
 
+    def _classify_timeout(
+        self, error: TimeoutError, tool: str, arguments: Mapping[str, Any]
+    ) -> Verdict:
+        """Judge a call that ran past `tool(timeout=)`."""
+        given = Arguments(arguments)
+        if rule := _first_that_holds(self._rules_for(type(error), tool), error):
+            return _verdict_of(rule, error)
+        return self._classified(error, examine([error]), tool, given) or judge_timeout(given)
+
     def _verdicts(
         self, exc: BaseException, tool: str | None, arguments: Mapping[str, Any] | None
     ) -> Iterator[Verdict]:
         """One verdict for a plain chain, or one for each member where it leads to a group."""
-        given, room, judged = Arguments(arguments), MAX_EXCEPTIONS, set[int]()
-        waiting: list[tuple[BaseException, list[Evidence]]] = [(exc, [])]
-        while waiting and room > 0:
-            outermost, within = waiting.pop()
-            if id(outermost) in judged:
+        rules: dict[type, list[_Rule]] = {}
+        # The chains that no registered rule matches, by the class and status of their cause.
+        unmatched: dict[object, list[tuple[BaseException, list[BaseException]]]] = {}
+        waiting: list[tuple[BaseException, list[BaseException]]] = [(exc, [])]
+        visited, matched, room = set[int](), set[int](), MAX_EXCEPTIONS
+        for outermost, around in waiting:  # the list grows as groups are opened
+            if id(outermost) in visited or room <= 0:
                 continue
-            judged.add(id(outermost))
-            wrappers: list[BaseException] = []
-            for link in links(outermost):
+            visited.add(id(outermost))
+            is_early, chain = len(visited) <= MAX_MEMBERS, around[:4]
+            for link in links(outermost, contexts=MAX_CONTEXTS if is_early else 0):
                 room -= 1
-                if verdict := self._registered(link, tool):
-                    yield verdict
+                if (kind := type(link)) not in rules:
+                    room -= 10  # looking a class up costs about as much as ten links
+                    rules[kind] = self._rules_for(kind, tool)
+                if rules[kind] and (rule := _first_that_holds(rules[kind], link)):
+                    if is_early or id(rule) not in matched:
+                        yield _verdict_of(rule, link)
+                    matched.add(id(rule))
                     break
-                if group := members(link):
+                if issubclass(kind, BaseExceptionGroup):
                     # What wraps a group may be all that knows which host its members failed on.
-                    around = [*within[:MAX_LINKS], *examine(wrappers)]
-                    waiting += [(member, around) for member in reversed(group)]
+                    group = members(link, MAX_EXCEPTIONS - len(waiting))
+                    waiting += [(member, chain) for member in group]
                     break
-                wrappers.append(link)
+                chain.append(link)
+                if _is_relayed(kind):
+                    unmatched.setdefault(kind, []).append((outermost, [link]))
+                    break
             else:
-                built_in = judge(outermost, given, within) if self.defaults else None
-                yield built_in or self._unrecognised()
+                key = kind, call_or_none(_rough_code, link)
+                unmatched.setdefault(key, []).append((outermost, chain))
+        # One of each kind comes first, so that thousands of like members cannot hide another.
+        in_turn = (each for row in zip_longest(*unmatched.values()) for each in row if each)
+        given, room = Arguments(arguments), MAX_CHAIN_CHARS
+        for outermost, chain in islice(in_turn, MAX_MEMBERS):
+            if not (is_relayed := _is_relayed(type(chain[-1]))):
+                chain.extend(islice(links(chain[-1], raised=outermost), 1, 12))
+            evidence = examine(chain)
+            yield (
+                self._classified(outermost, evidence, tool, given)
+                or (judge(evidence, given, tool) if self.defaults else None)
+                or (_RELAYED if is_relayed else self._unrecognised())
+            )
+            if (room := room - sum(len(seen.text) + 100 for seen in evidence)) <= 0:
+                break
 
-    def _registered(self, exc: BaseException, tool: str | None) -> Verdict | None:
-        """The verdict of the best rule for this one exception, if any matches."""
+    def _rules_for(self, kind: type, tool: str | None) -> list[_Rule]:
+        """The registered rules that name this class, the best first."""
+        is_relayed = _is_relayed(kind)
         ranked = [
             (rule.tool is None, depth, -order, rule)
-            for depth, cls in enumerate(type(exc).__mro__)
+            for depth, cls in enumerate(kind.__mro__)
             for order, rule in enumerate((*self._rules, *self._own))
             if rule.tool in (None, tool) and rule.names(cls)
         ]
-        for *_, rule in sorted(ranked):
-            if rule.when is None or _consult(rule, lambda e, w=rule.when: bool(w(e)), exc):
-                message = rule.message
-                if callable(message):
-                    message = _consult(rule, lambda e, m=message: str(m(e)), exc)
-                return Verdict(
-                    severity=rule.severity,
-                    rule=rule.reason,
-                    retry_after=retry_after(exc) if rule.severity is Severity.TRANSIENT else None,
-                    message=message,
-                )
+        return [rule for *_, rule in sorted(ranked) if not (is_relayed and rule is _MARKERS[0])]
+
+    def _classified(
+        self, exc: BaseException, chain: Sequence[Evidence], tool: str | None, given: Arguments
+    ) -> Verdict | None:
+        """The verdict of the first classifier that has one."""
+        if not self._classifiers:
+            return None
+        facts = facts_of(exc, chain, tool, given)
+        for function in self._classifiers:
+            reason = f"the classifier {getattr(function, '__name__', type(function).__name__)}"
+            try:
+                if (answer := function(facts)) is None:
+                    continue
+                severity = _severity(answer)
+            except Exception as error:
+                _log.warning("error_rule_failed", rule=reason, error_type=type(error).__name__)
+                continue
+            wait = facts.retry_after if severity is Severity.TRANSIENT else None
+            return Verdict(severity=severity, rule=f"{reason} says {severity}", retry_after=wait)
         return None
 
     def _severity_by_name(self, error_type: str, tool: str) -> Severity | None:
@@ -199,6 +274,35 @@ class ErrorRegistry:
     def _unrecognised(self) -> Verdict:
         rule = f"no rule recognises this error, and such errors are {self.unknown}"
         return Verdict(severity=self.unknown, rule=rule, recognised=False)
+
+
+def _is_relayed(kind: type) -> bool:
+    """Whether it holds another program's error text, and is fixable only if no rule says more."""
+    return hasattr(kind, "_relays_text")
+
+
+def _first_that_holds(rules: Sequence[_Rule], exc: BaseException) -> _Rule | None:
+    for rule in rules:
+        if rule.when is None or _consult(rule, lambda e, when=rule.when: bool(when(e)), exc):
+            return rule
+    return None
+
+
+def _verdict_of(rule: _Rule, exc: BaseException) -> Verdict:
+    message = rule.message
+    if callable(message):
+        message = _consult(rule, lambda e, write=message: str(write(e)), exc)
+    is_transient = rule.severity is Severity.TRANSIENT
+    wait = wait_asked(examine(list(islice(links(exc), 8)))) if is_transient else None
+    return Verdict(severity=rule.severity, rule=rule.reason, retry_after=wait, message=message)
+
+
+def _rough_code(exc: BaseException) -> int | None:
+    """A status or errno, where that is quick to read."""
+    fields = exc.__dict__
+    code = getattr(fields.get("response"), "status_code", None) or fields.get("status")
+    code = code or fields.get("status_code") or (isinstance(exc, OSError) and exc.errno)
+    return code if type(code) is int else None
 
 
 def _consult(rule: _Rule, function: Callable[..., Any], exc: BaseException) -> Any:

@@ -1,14 +1,16 @@
-"""The HTTP response inside an exception, wherever its client keeps it. Nothing here does I/O."""
+"""The HTTP exchange inside an exception, wherever its client keeps it. Nothing here does I/O."""
 
+import base64
 import json
 import time
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from itertools import islice
+from urllib.parse import unquote_plus
 
 from agentloop._backoff import parse_retry_after, parse_seconds
-from agentloop._taxonomy.reading import (
-    attempt,
+from agentloop._taxonomy.safe_access import (
+    call_or_none,
     items,
     module_of,
     number,
@@ -20,17 +22,22 @@ from agentloop._taxonomy.reading import (
 
 MAX_BODY_CHARS = 16_000
 
-_STATUS = ("status_code", "status", "http_status", "http_code", "statusCode", "HTTPStatusCode")
+_STATUS = (
+    *("status_code", "status", "http_status", "http_status_code", "http_code", "statusCode"),
+    "HTTPStatusCode",
+)
 _HEADERS = ("headers", "http_headers", "HTTPHeaders", "resp_headers", "response_headers")
 _BODIES = (
     *("_content", "_body", "body", "http_body", "json_body", "response_body", "resp_body"),
     *("content", "data", "_data", "details", "text", "Error", "errors"),
 )
 _CODES = (
-    *("code", "Code", "error_code", "errorCode", "error", "type", "__type", "reason", "status"),
-    *("codeName", "error_type", "errorType", "errorName", "_code"),
+    *("code", "Code", "error_code", "errorCode", "errorName", "codeName", "_code", "__type"),
+    *("error", "type", "error_type", "errorType", "reason", "status"),
 )
 _NESTS = ("error", "_error", "errors", "Error", "detail", "details", "extensions", "root_cause")
+_CREDENTIAL_HEADER = r"^authorization|(auth|access|api|private).?token|(?<!idempotency)-key|apikey"
+_CREDENTIAL_FIELD = r'(?i)(?:pass\w{0,6}|secret|key|token|otp|pin|code)(?:=|": ?"?)([^&"\s,}]+)'
 
 
 def holders(exc: BaseException) -> list[object]:
@@ -72,7 +79,7 @@ def header_pairs(source: object) -> dict[str, str]:
     pairs = read(type(source), "items")
     if pairs is None:
         return {}
-    found = attempt(
+    found = call_or_none(
         lambda: {
             string(name).lower(): str(value)[:4_000] for name, value in islice(pairs(source), 100)
         }
@@ -86,26 +93,56 @@ def body(exc: BaseException) -> str:
         for name in _BODIES:
             value = stored(holder, name)
             if isinstance(value, dict | list) and value:
-                return attempt(_serialised, value) or ""
+                return call_or_none(_serialised, value) or ""
             if isinstance(value, str | bytes) and value:
                 return string(value[:MAX_BODY_CHARS])
     return ""
 
 
-def codes(exc: BaseException, text: str) -> Iterator[str]:
-    """The service's own names for the error, from the exception and from the body `text`."""
-    waiting = [(exc, 0), (attempt(json.loads, text) if text[:1] in ("{", "[") else None, 0)]
-    while waiting:
-        holder, depth = waiting.pop()
+def codes(exc: BaseException, text: str) -> list[str]:
+    """The service's own codes, from the exception and the body `text`. The most exact is first."""
+    found = [(0, code) for code in regex(r"<Code>([\w.]{3,80})</Code>").findall(text)[:1]]
+    holding = [exc, call_or_none(json.loads, text) if text[:1] in ("{", "[") else None]
+    for holder in islice(holding, 24):  # the list grows as nested errors are found
         if isinstance(holder, list):
-            waiting += [(member, depth + 1) for member in holder[:3] if depth < 5]
+            holding += holder[:3]
         elif holder is exc or isinstance(holder, dict):
-            for name in _CODES:
-                code = string(stored(holder, name))[:200].rpartition("#")[2]
-                if regex(r"[A-Za-z][\w.-]{2,79}").fullmatch(code):
-                    yield code
-            waiting += [(stored(holder, name), depth + 1) for name in _NESTS if depth < 5]
-    yield from regex(r"<Code>([\w.]{3,80})</Code>").findall(text)[:1]
+            for rank, name in enumerate(_CODES):
+                if (value := stored(holder, name)) is None:
+                    continue
+                code = str(number(value) or string(value)[:200].rpartition("#")[2])
+                is_status = regex(r"[1-5]\d\d").fullmatch(code)
+                is_phrase = holder is exc and name == "reason" and code.istitle()  # "Forbidden"
+                if regex(r"[\w.-]{2,80}").fullmatch(code) and not is_status and not is_phrase:
+                    found.append((rank, code))
+            nested = (stored(holder, name) for name in _NESTS)
+            holding += [each for each in nested if isinstance(each, (dict, list))]
+    return list(dict.fromkeys(code for _, code in sorted(found, key=lambda pair: pair[0])))[:8]
+
+
+def requests(exc: BaseException) -> list[object]:
+    """The requests that the exception, or its response, kept."""
+    kept = (read(holder, name) for holder in holders(exc) for name in ("request", "request_info"))
+    return [request for request in kept if request is not None]
+
+
+def credentials_sent(exc: BaseException, is_login: bool = False) -> Iterator[tuple[str, str]]:
+    """The kind and value of each credential in the request. Fields count if no header does."""
+    for request in requests(exc)[:1]:
+        sent = header_pairs(read(request, "headers"))
+        keys = [value for name, value in sent.items() if regex(_CREDENTIAL_HEADER).search(name)]
+        for scheme, _, value in (key.rpartition(" ") for key in keys):
+            if scheme.lower() == "basic":
+                login = string(call_or_none(base64.b64decode, value))
+                yield from (("password", part) for part in login.split(":", 1))
+            else:
+                yield "key", value
+        if is_login or not keys:
+            content = stored(request, "_content") or stored(request, "body")
+            content = content[:4_000] if isinstance(content, str | bytes) else ""
+            fields = f"{str(read(request, 'url'))[:4_000]} {string(content)}"
+            for value in regex(_CREDENTIAL_FIELD).findall(fields)[:10]:
+                yield "password", unquote_plus(value).strip()
 
 
 def is_spent(found: Mapping[str, str]) -> bool:
@@ -118,7 +155,7 @@ def wait(exc: BaseException, found: Mapping[str, str], text: str) -> float | Non
     own = stored(exc, "retry_after")
     own = stored(exc, "_retry_after") if own is None else own
     own = own.total_seconds() if isinstance(own, timedelta) else own
-    for seconds in attempt(parse_seconds, own), parse_retry_after(found):
+    for seconds in call_or_none(parse_seconds, own), parse_retry_after(found):
         if seconds is not None:
             return seconds
     reset = parse_seconds(found.get("x-ratelimit-reset") or found.get("ratelimit-reset"))
@@ -131,7 +168,7 @@ def wait(exc: BaseException, found: Mapping[str, str], text: str) -> float | Non
 
 def _serialised(value: object) -> str:
     text = ""
-    for piece in json.JSONEncoder(skipkeys=True, default=_plain).iterencode(value):
+    for piece in islice(json.JSONEncoder(skipkeys=True, default=_plain).iterencode(value), 4_000):
         text += piece[:MAX_BODY_CHARS]
         if len(text) > MAX_BODY_CHARS:
             break

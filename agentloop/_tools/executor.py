@@ -19,7 +19,6 @@ from pydantic_core import ValidationError
 from agentloop import _log
 from agentloop._backoff import MAX_WAIT, backoff
 from agentloop._redaction import describe, redact_advice
-from agentloop._taxonomy.builtin import timed_out
 from agentloop._taxonomy.registry import ErrorRegistry
 from agentloop._tools import outcomes
 from agentloop._tools.breaker import CircuitBreaker
@@ -139,7 +138,7 @@ class ToolExecutor:
             return outcomes.interrupted(call, tool), True
         if invocation.timed_out:
             error = TimeoutError(f"no result after {tool.timeout:g} s. It may have taken effect.")
-            verdict = self.errors._registered(error, tool.name) or timed_out(call.arguments)
+            verdict = self.errors._classify_timeout(error, tool.name, call.arguments)
             advice = "If it needs longer, raise its tool(timeout=)."
             failure = replace(_failure_from(tool, error, verdict), advice=advice)
             return outcomes.failed(call, failure), True
@@ -193,7 +192,8 @@ def _failure_from(tool: Tool, error: BaseException, verdict: Verdict) -> Failure
         severity=verdict.severity,
         rule=verdict.rule,
         retry_after=verdict.retry_after,
-        advice=f"For another verdict, call errors.register({kind!r}, Severity.{other}, "
+        advice=verdict.advice
+        or f"For another verdict, call errors.register({kind!r}, Severity.{other}, "
         f"tool={tool.name!r}) on the agent's ErrorRegistry.",
         recognised=verdict.recognised,
         from_text=verdict.from_text,

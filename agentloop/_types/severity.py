@@ -33,3 +33,5 @@ class Verdict:
     from_text: bool = False
     """Error text was the only evidence. Such a verdict withdraws the tool, and ends the run only
     if no tool is left."""
+    advice: str | None = None
+    """What the developer should change, where the rule knows the cause."""

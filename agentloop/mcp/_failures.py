@@ -11,7 +11,7 @@ from mcp import ConnectionClosedError, MCPError, types
 from pydantic import ValidationError
 
 from agentloop._redaction import describe, redact
-from agentloop._taxonomy.builtin import judge
+from agentloop._taxonomy.builtin import judge_alone
 from agentloop._types.exceptions import (
     AgentLoopError,
     FixableError,
@@ -31,12 +31,17 @@ _HINTS = {
 
 
 class ToolError(FixableError):
-    """The server answered that a call failed. It is fixable, unless a rule of yours matches.
+    """The server answered that a call failed.
+
+    It is fixable, unless a rule of yours matches or its text reports an outage, a rejected key or
+    the like. A verdict that rests on the text withdraws the tool instead of ending the run.
 
     Attributes:
         code: The JSON-RPC error code, or None for a result marked `isError`.
         data: The error's data, or the result's structured content.
     """
+
+    _relays_text = True
 
     def __init__(self, message: str = "", *, code: int | None = None, data: Any = None) -> None:
         super().__init__(message)
@@ -68,7 +73,7 @@ def failure_of(
     if response is not None and not response.is_success:
         return _by_status(error, server, response, in_call)
     if _is_closed(error):
-        verdict = judge(error.__cause__, None) if error.__cause__ else None
+        verdict = judge_alone(error.__cause__) if error.__cause__ else None
         if verdict and verdict.severity is Severity.UNFIXABLE:
             failure = ServerRefused(f"The MCP server {server} cannot be used: {verdict.rule}.")
         else:
@@ -81,7 +86,7 @@ def failure_of(
     elif in_call and isinstance(error, ValidationError):
         failure = ToolError("The tool may have run, but the server's result is not valid MCP.")
     else:
-        verdict = judge(error, None)
+        verdict = judge_alone(error)
         passing = verdict is not None and verdict.severity is Severity.TRANSIENT
         kind = ServerUnavailable if passing else ServerRefused
         failure = kind(f"The MCP server {server} cannot be used. {describe(error)}")
@@ -95,7 +100,7 @@ def _by_status(
     status = response.status_code
     said = f"The MCP server {server} answered HTTP {status}"
     cause = httpx2.HTTPStatusError(said, request=response.request, response=response)
-    verdict = judge(cause, None)
+    verdict = judge_alone(cause)
     severity = verdict.severity if verdict else Severity.FIXABLE
     failure: ToolError | ServerUnavailable | ServerRefused
     # For a gateway's answer, the SDK makes up an error that looks like the server's own.

@@ -52,6 +52,7 @@ class Orders:
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
+        # Tool calls run in parallel, so each opens its own connection and rolls back on its own.
         with closing(sqlite3.connect(self.path)) as db, db:
             db.row_factory = sqlite3.Row
             yield db

@@ -84,7 +84,7 @@ async def test_a_damaged_image_is_noted_and_the_rest_is_kept(tools, data):
     assert re.fullmatch(r"kept\n\[.*damaged\.\]", given.result.content)
 
 
-async def test_an_error_result_is_fixable_whatever_it_says_and_is_redacted(tools):
+async def test_an_error_result_that_repeats_the_arguments_is_fixable_and_is_redacted(tools):
     said = "401 Unauthorized: connection refused at postgres://app:hunter2@db/x"
     failed = await outcome(tools, "fail", text=said)
     assert (failed.result.error_type, failed.result.severity) == ("ToolError", Severity.FIXABLE)

@@ -1,13 +1,17 @@
 import errno
 import socket
+import sqlite3
 import subprocess
+import threading
 import urllib.request
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import httpx
 import pydantic
 import pytest
 
+from tests.taxonomy.cases import CASES, aws
 from tests.taxonomy.shapes import caused, http, raised, refused, severity, shaped, verdict
 
 
@@ -46,7 +50,6 @@ def test_a_host_is_the_models_however_it_is_spelled_or_nested(given):
         {"url": "https://news.test/story"},
         {"url": "https://api.shop.test:8443/v1/orders"},
         {"text": "See https://api.shop.test/docs for more"},
-        {"callback_url": "https://api.shop.test/hook"},
         {"email": "ada@shop.test", "query": "shop"},
     ],
 )
@@ -60,20 +63,36 @@ def test_an_address_that_is_only_data_leaves_the_backend_the_tools_own(arguments
 def test_a_subdomain_or_a_port_can_be_the_choice():
     assert severity(refused("https://acme.desk.test/"), tenant="acme") == "fixable"
     assert severity(refused("http://localhost:8080/"), port=8080) == "fixable"
-    assert severity(refused("http://localhost:8080/"), order_id=8080) == "transient"
+    assert severity(refused("http://localhost:8080/"), order_id=8081) == "transient"
 
 
-@pytest.mark.parametrize("get", [httpx.get, urllib.request.urlopen])
-def test_a_real_refusal_is_judged_by_where_the_client_was_going(get, closed):
+@pytest.mark.parametrize(
+    ("get", "other"), [(httpx.get, "transient"), (urllib.request.urlopen, "fixable")]
+)
+def test_a_real_refusal_is_judged_by_where_the_client_says_it_was_going(get, other, closed):
     url = f"http://127.0.0.1:{closed}/a"
     exc = raised(get, url)
     assert severity(exc, url=url) == "fixable"
-    assert severity(exc, url="https://news.test/story") == "transient"
+    assert severity(exc, url="https://news.test/story") == other  # urllib does not say
+    assert severity(exc, order_id=7) == "transient"
+
+
+def test_a_redirect_to_a_dead_host_is_still_the_models_choice(closed):
+    class Redirecting(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response_only(302)
+            self.send_header("Location", f"http://127.0.0.1:{closed}/")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Redirecting) as server:
+        threading.Thread(target=server.handle_request).start()
+        url = f"http://127.0.0.1:{server.server_port}/"
+        assert severity(raised(httpx.get, url, follow_redirects=True), url=url) == "fixable"
 
 
 def test_an_error_that_names_no_host_is_fixable_if_any_argument_could_be_it():
     exc = ConnectionRefusedError(errno.ECONNREFUSED, "Connection refused")
-    assert severity(exc, server="db7") == "fixable"
+    assert severity(exc, server="db7:5432") == "fixable"
     assert severity(exc, page="https://news.test") == "fixable"
     assert severity(exc, address="10 Downing Street", file="a.md", price=1.5) == "transient"
 
@@ -126,7 +145,11 @@ def test_a_path_is_the_models_however_it_is_spelled(given):
         (ModuleNotFoundError("No module named 'plots'"), {"n": 1}, {"text": "import plots"}),
         (shaped("db.Error", sqlstate="57014"), {"n": 1}, {"q": "SELECT * FROM a, b"}),
         (shaped("db.Error", 'database "eu" is gone', sqlstate="3D000"), {"n": 1}, {"region": "eu"}),
-        (http(401), {"page_token": "a"}, {"user": "ada", "password": "guess"}),
+        (http(401, sent={"Authorization": "Bearer guess"}), {"token": "a"}, {"x": "guess"}),
+        (http(401, sent={"Authorization": "Basic YWRhOmd1ZXNz"}), {"pin": "a"}, {"x": "guess"}),
+        (http(401, url="https://api.shop.test/?key=guess"), {"key": "a"}, {"x": "guess"}),
+        (raised(sqlite3.connect("").execute, "select size"), {"n": 1}, {"row": {"size": 1}}),
+        (aws(404, "NoSuchBucket", "The bucket does not exist"), {"key": "a"}, {"bucket": "b"}),
         (http(403), {}, {"amount": 900}),
         (http(403, {"error": "Insufficient permissions"}), {"q": "desk"}, {"kind": "orders"}),
     ],
@@ -134,3 +157,17 @@ def test_a_path_is_the_models_however_it_is_spelled(given):
 def test_a_chosen_command_query_name_or_credential_makes_a_failure_fixable(exc, own, chosen):
     assert severity(exc, **own) != "fixable"
     assert severity(exc, **chosen) == "fixable"
+
+
+@pytest.mark.parametrize("name", ["topic", "token", "password", "url", "command", "sql", "timeout"])
+def test_a_parameters_name_changes_no_verdict(name):
+    for expected in ("transient", "unfixable"):
+        for exc in CASES[expected]:
+            assert severity(exc, **{name: "cats"}) == expected, exc
+
+
+@pytest.mark.parametrize(
+    "words", ["python asyncio", "cat pictures", "explain gravity", "git basics"]
+)
+def test_a_search_phrase_is_not_taken_for_a_command_or_a_query(words):
+    assert severity(TimeoutError(), q=words) == "transient"

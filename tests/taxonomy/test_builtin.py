@@ -1,106 +1,15 @@
 import errno
-import ftplib
-import os
-import smtplib
 import socket
-import sqlite3
-import ssl
 import subprocess
 import time
 from email.utils import formatdate
-from types import SimpleNamespace
 
 import httpx
 import pytest
 
-from agentloop import ErrorRegistry, ModelError, RunStopped, StopReason
-from tests.taxonomy.shapes import caused, http, raised, refused, severity, shaped, verdict
-
-
-def aws(status, code, message=""):
-    error = {"Code": code, "Message": message}
-    response = {"Error": error, "ResponseMetadata": {"HTTPStatusCode": status}}
-    return shaped("botocore.exceptions.ClientError", message, response=response)
-
-
-def rpc(name, details=""):
-    return shaped("grpc.RpcError", details, code=lambda: SimpleNamespace(name=name))
-
-
-def exited(status, command, stderr=""):
-    return subprocess.CalledProcessError(status, command, stderr=stderr)
-
-
-CASES = {
-    "fixable": [
-        ValueError("connection refused: 503 service unavailable, invalid api key"),
-        KeyError("RateLimitError"),
-        PermissionError("outside the workspace"),
-        FileNotFoundError(errno.ENOENT, "No such file", "/data/9f2c.json"),
-        *map(http, (301, 400, 403, 404, 409, 413, 422, 501)),
-        http(400, {"error": "Daily transfer limit exceeded"}),
-        http(402, {"error": {"code": "card_declined"}}),
-        http(429, {"error": "Request too large for this model"}),
-        http(500, {"error": "Syntax error at position 4"}),
-        aws(404, "NoSuchKey"),
-        rpc("NOT_FOUND"),
-        shaped("asyncpg.UniqueViolationError", sqlstate="23505"),
-        shaped("pymysql.OperationalError", 1064, "Syntax error"),
-        shaped("playwright.TimeoutError", "click", bases=(type(shaped("playwright.Error")),)),
-        shaped("shop.InvalidTimeoutError"),
-        smtplib.SMTPRecipientsRefused({"a": (450, b""), "b": (550, b"")}),
-        ftplib.error_perm("550 No such file"),
-        exited(1, ["pytest"], "ConnectionRefusedError: Connection refused"),
-        raised(sqlite3.connect(":memory:").execute, "selct"),
-        ModelError(kind="context_overflow"),
-        RunStopped(StopReason.STEP_LIMIT),
-    ],
-    "transient": [
-        ConnectionError("offline"),
-        TimeoutError(),
-        refused(),
-        socket.gaierror(socket.EAI_AGAIN, "Temporary failure in name resolution"),
-        OSError(errno.EMFILE, "Too many open files"),
-        *map(http, (408, 429, 500, 502, 503, 529)),
-        http(403, headers={"X-RateLimit-Remaining": "0"}),
-        http(429, {"error": "Quota exhausted: 60 requests per minute"}),
-        aws(400, "ThrottlingException"),
-        rpc("UNAVAILABLE"),
-        shaped("psycopg2.Error", pgcode="40P01"),
-        shaped("pg8000.DatabaseError", {"C": "53300"}),
-        shaped("pymysql.OperationalError", 2013, "Lost connection"),
-        shaped("pycurl.error", 22, "The requested URL returned error: 503"),
-        shaped("vendor.RateLimitError"),
-        shaped("vendor.Odd", retryable=True),
-        smtplib.SMTPDataError(451, b"later"),
-        exited(128, ["git", "fetch"], "fatal: Could not resolve host: git.shop.test"),
-        caused(ValueError("no order"), http(503)),
-        ModelError(kind="overloaded"),
-    ],
-    "unfixable": [
-        *map(http, (401, 402, 407)),
-        http(400, {"error": "API key not valid"}),
-        http(403, {"error": "Your account has been suspended"}),
-        http(429, {"error": {"code": "insufficient_quota"}}),
-        aws(403, "InvalidAccessKeyId"),
-        aws(400, "AccessDeniedException", "app is not authorized to perform: sqs:SendMessage"),
-        rpc("UNAUTHENTICATED"),
-        ssl.SSLCertVerificationError(1, "certificate verify failed"),
-        OSError(errno.ENOSPC, "No space left on device"),
-        PermissionError(errno.EACCES, "Permission denied", "/var/log/shop.log"),
-        ModuleNotFoundError("No module named 'plots'"),
-        raised(lambda: os.environ["NO_SUCH_SETTING"]),
-        raised(subprocess.run, ["no-such-program"]),
-        raised(sqlite3.connect(":memory:").execute, "select * from orders"),
-        exited(127, "render a.md"),
-        shaped("psycopg.OperationalError", "FATAL: password authentication failed"),
-        shaped("redis.AuthenticationError", bases=(ConnectionError,)),
-        shaped("slack_sdk.SlackApiError", response=SimpleNamespace(data={"error": "not_authed"})),
-        smtplib.SMTPAuthenticationError(535, b"no"),
-        ModelError(kind="auth"),
-        RunStopped(StopReason.UNFIXABLE_ERROR),
-    ],
-}
+from agentloop import ErrorRegistry, ModelError
+from tests.taxonomy.cases import CASES, WITHOUT_ARGUMENTS
+from tests.taxonomy.shapes import caused, http, refused, severity, shaped, verdict
 
 
 @pytest.mark.parametrize(
@@ -117,12 +26,11 @@ def test_evidence_decides_with_nothing_registered(expected, exc):
         AttributeError("'NoneType' object has no attribute 'timeout'"),
         NameError("connection"),
         TypeError("unauthorized"),
-        RuntimeError("401 Unauthorized: connection refused, rate limit exceeded"),
         shaped("shop.SeatUnavailable"),
         shaped("shop.Odd", code=503, errno=111),
     ],
 )
-def test_likely_bugs_and_mere_words_are_not_recognised(exc):
+def test_likely_bugs_are_not_recognised(exc):
     found = verdict(exc)
     assert (found.severity, found.recognised) == ("fixable", False)
 
@@ -211,9 +119,9 @@ def test_a_spent_month_and_a_pause_are_told_apart_under_either_status(
 
 
 @pytest.mark.parametrize("name", ["InsufficientCreditError", "UnauthorizedError", "SessionTimeout"])
-def test_an_applications_own_value_error_is_not_judged_by_its_name(name):
+def test_an_applications_own_error_is_not_judged_by_its_name(name):
     assert ErrorRegistry().classify(type(name, (ValueError,), {})("no")).severity == "fixable"
-    assert ErrorRegistry().classify(type(name, (Exception,), {})("no")).severity != "fixable"
+    assert ErrorRegistry().classify(type(name, (Exception,), {})("no")).severity == "fixable"
 
 
 def test_a_typo_inside_a_script_is_fixable(tmp_path):
@@ -221,3 +129,9 @@ def test_a_typo_inside_a_script_is_fixable(tmp_path):
     with pytest.raises(subprocess.CalledProcessError) as failed:
         subprocess.run(["sh", "build.sh"], cwd=tmp_path, capture_output=True, check=True)
     assert ErrorRegistry().classify(failed.value).severity == "fixable"
+
+
+@pytest.mark.parametrize("exc", WITHOUT_ARGUMENTS)
+def test_a_bare_refusal_is_unfixable_only_if_the_model_chose_nothing(exc):
+    assert severity(exc) == "unfixable"
+    assert severity(exc, order_id=7) == "fixable"

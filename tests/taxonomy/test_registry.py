@@ -165,6 +165,6 @@ def test_an_agents_short_form_changes_no_shared_registry(errors):
         (lambda e: ErrorRegistry(backoff=float("nan")), "0 or more"),
     ],
 )
-def test_bad_settings_are_refused_with_the_mend(errors, call, said):
+def test_bad_settings_are_refused_with_the_fix(errors, call, said):
     with pytest.raises((TypeError, ValueError), match=said):
         call(errors)

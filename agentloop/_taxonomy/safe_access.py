@@ -1,9 +1,9 @@
-"""Looking at an exception without trusting it: no read here raises, blocks or is unbounded."""
+"""Reads the attributes of an exception safely: nothing here raises, blocks or is unbounded."""
 
 import re
-import sys
+import reprlib
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache
 from itertools import islice
 from types import FrameType, TracebackType
@@ -13,6 +13,9 @@ T = TypeVar("T")
 
 MAX_FRAMES = 60
 
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel, _BRIEF.maxstring = 3, 2_000
+
 
 @cache
 def regex(pattern: str) -> re.Pattern[str]:
@@ -20,7 +23,7 @@ def regex(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern)
 
 
-def attempt(function: Callable[..., T], *args: Any) -> T | None:
+def call_or_none(function: Callable[..., T], *args: Any) -> T | None:
     """The result of a call into code that is not ours, or None if it raises."""
     try:
         return function(*args)
@@ -30,30 +33,32 @@ def attempt(function: Callable[..., T], *args: Any) -> T | None:
         return None
 
 
-def read(holder: object, *path: str) -> Any:
+def read(holder: Any, *path: str) -> Any:
     """Follow attributes, or the keys of dicts. None where one is missing."""
-    for name in path:
-        if holder is None:
-            break
-        if issubclass(type(holder), dict):
-            holder = attempt(dict.get, holder, name)
-        else:
-            holder = attempt(getattr, holder, name, None)
+    try:
+        for name in path:
+            if holder is not None:
+                is_dict = issubclass(type(holder), dict)
+                holder = dict.get(holder, name) if is_dict else getattr(holder, name, None)
+    except KeyboardInterrupt:
+        raise
+    except BaseException:
+        return None
     return holder
 
 
 def stored(holder: object, name: str) -> Any:
     """Like `read`, but runs no property: some warn, and some read from the network."""
-    return None if isinstance(read(type(holder), name), property) else read(holder, name)
+    return None if isinstance(getattr(type(holder), name, None), property) else read(holder, name)
 
 
-def items(value: object, limit: int = 8) -> list[Any]:
-    """The first members of a list or tuple, or values of a mapping."""
-    if isinstance(value, Mapping):
-        return attempt(lambda: list(islice(value.values(), limit))) or []
-    if isinstance(value, list | tuple):
-        return attempt(lambda: list(islice(value, limit))) or []
-    return []
+def items(value: Any, limit: int = 8) -> list[Any]:
+    """The first members of a list or tuple, or values of a dict."""
+    if isinstance(value, dict):
+        value = dict.values(value)
+    elif not isinstance(value, list | tuple):
+        return []
+    return call_or_none(list, islice(value, limit)) or []
 
 
 def number(value: object) -> int | None:
@@ -66,16 +71,25 @@ def number(value: object) -> int | None:
 
 def string(value: object) -> str:
     """Text or bytes as plain text. Anything else is empty."""
-    if isinstance(value, bytes | bytearray):
+    if isinstance(value, (bytes, bytearray)):
         return value.decode(errors="replace")
     return str.__str__(value) if isinstance(value, str) else ""
 
 
 def message(exc: object) -> str:
-    return string(attempt(str, exc))
+    """`str(exc)`. Where that would be the repr of a huge value, it is abbreviated."""
+    if type(exc).__str__ in (BaseException.__str__, KeyError.__str__):
+        values = items(read(exc, "args"))
+        is_repr = len(values) > 1 or type(exc).__str__ is KeyError.__str__
+        for value in values:
+            limit = 100_000 if type(value) in (str, bytes) else 1_000
+            if (is_repr or type(value) is not str) and (call_or_none(len, value) or 0) > limit:
+                return ", ".join(call_or_none(_BRIEF.repr, each) or "" for each in values)
+    return string(call_or_none(str, exc))
 
 
-def ends(text: str, size: int = 2_000) -> str:
+def ends(text: str, size: int) -> str:
+    """The first and last `size` characters."""
     return text if len(text) <= 2 * size else f"{text[:size]}\n{text[-size:]}"
 
 
@@ -97,18 +111,3 @@ def module_of(where: type | FrameType) -> str:
 
 def package_of(where: type | FrameType) -> str:
     return module_of(where).partition(".")[0]
-
-
-def in_standard_library(frame: FrameType) -> bool:
-    return package_of(frame) in sys.stdlib_module_names
-
-
-def is_installed(frame: FrameType) -> bool:
-    """Whether the frame runs code from site-packages or dist-packages."""
-    return "-packages" in frame.f_code.co_filename
-
-
-def is_a_librarys(cls: type) -> bool:
-    """Whether the class comes from the standard library or from an installed package."""
-    file = string(read(sys.modules.get(module_of(cls)), "__file__"))
-    return package_of(cls) in sys.stdlib_module_names or "-packages" in file

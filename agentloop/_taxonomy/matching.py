@@ -1,0 +1,90 @@
+"""Finds the first row of the rules that a chain's signs and words satisfy."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from agentloop._taxonomy.arguments import Arguments
+from agentloop._taxonomy.evidence import Sign
+from agentloop._taxonomy.rules import RULES, Rule
+from agentloop._taxonomy.safe_access import regex
+
+
+class Reading(NamedTuple):
+    """The signs and the plain words of one exception."""
+
+    signs: Sequence[Sign]
+    words: str = ""
+
+
+class Match(NamedTuple):
+    rule: Rule
+    evidence: str
+    """The sign that decided. It never quotes the error's text, which may hold a secret."""
+
+
+def first_match(readings: Sequence[Reading], given: Arguments) -> Match | None:
+    candidates: defaultdict[int, dict[str, Sign]] = defaultdict(dict)
+    for reading in readings:
+        for sign in reading.signs:
+            for position in _rows_on(sign):
+                candidates[position].setdefault(reading.words, sign)
+    for position in sorted(candidates):
+        rule = RULES[position]
+        signs = (sign for reading in readings for sign in reading.signs)
+        if rule.also and not any(_is_among(rule.also, sign) for sign in signs):
+            continue
+        for words, (kind, value) in candidates[position].items():
+            if rule.says is None or says(words, rule.says, given):
+                is_name = "name" in kind or kind in ("class", "code")
+                evidence = value if is_name else f"{kind} {value}"
+                return Match(rule, "by its wording" if kind == "words" else evidence)
+    return None
+
+
+def says(words: str, phrase: str, given: Arguments) -> bool:
+    """Whether the phrase is in the words, and is no echo of the arguments."""
+    found = regex(rf"\b(?=\w)(?:{phrase})").finditer(words)
+    return any(not given.contains(each[0]) for each, _ in zip(found, range(3), strict=False))
+
+
+@lru_cache(maxsize=4096)
+def _rows_on(sign: Sign) -> tuple[int, ...]:
+    """The positions of the rows that this sign brings into play."""
+    exact, wild = _index()
+    kind, value = sign[0], _spelling(*sign)
+    return (*exact.get((kind, value), ()), *(at for each, at in wild[kind] if _fits(each, value)))
+
+
+def _is_among(signs: Mapping[str, str], sign: Sign) -> bool:
+    kind, value = sign
+    return kind in signs and any(
+        _fits(_spelling(kind, pattern), _spelling(kind, value)) for pattern in signs[kind].split()
+    )
+
+
+@cache
+def _index() -> tuple[dict[Sign, list[int]], dict[str, list[tuple[str, int]]]]:
+    exact, wild = defaultdict(list), defaultdict(list)
+    for position, rule in enumerate(RULES):
+        for kind, patterns in rule.on.items():
+            for pattern in (_spelling(kind, each) for each in patterns.split()):
+                if "*" in pattern:
+                    wild[kind].append((pattern, position))
+                else:
+                    exact[kind, pattern].append(position)
+    return exact, wild
+
+
+def _spelling(kind: str, value: str) -> str:
+    if kind not in ("name", "any name", "code"):
+        return value
+    letters = regex(r"[^a-z0-9*]").sub("", value[:200].lower())
+    return letters.removesuffix("error").removesuffix("exception")
+
+
+def _fits(pattern: str, value: str) -> bool:
+    if pattern.startswith("*"):
+        return pattern[1:-1] in value if pattern.endswith("*") else value.endswith(pattern[1:])
+    return value.startswith(pattern[:-1]) if pattern.endswith("*") else value == pattern
