@@ -92,7 +92,7 @@ class AttachmentSearch:
         if not (too_big or named or (unnamed and unexplained)):
             return None
         # A different error means that the last guess removed the cause of the earlier one.
-        error = re.sub(r"[\w-]*\d[\w-]*", "", text)
+        error = re.sub(r"(?<![\w-])[\w-]*\d[\w-]*", "", text)  # without ids and offsets
         guess = self.guess if error == self.last_error else frozenset()
         confirmed = self.confirmed | (self.guess - guess)
         request = loads(body)

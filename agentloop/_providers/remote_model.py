@@ -60,6 +60,7 @@ class _Api:
         self.codec = importlib.import_module(f"agentloop._providers.codecs.{vendor.wire}")
         self.endpoint = ModelEndpoint(provider, vendor, model)
         self.rules = rules_for(model, vendor)
+        self.renames = Rule.PORTABLE_NAMES in self.rules
 
 
 @dataclasses.dataclass(slots=True, repr=False)
@@ -181,7 +182,8 @@ class RemoteModel:
             dropped=dropped,
             options=options,
         )
-        aliases = aliases_of(args.tools) if Rule.PORTABLE_NAMES in target.tool_rules(args) else None
+        renames = Rule.PORTABLE_NAMES in target.tool_rules(args) if dropped else api.renames
+        aliases = aliases_of(args.tools) if renames else None
         if aliases:
             args = args.replace(messages=with_aliases(args.messages, aliases))
         return _Prepared(api, target, api.codec.encode(args, target), aliases)

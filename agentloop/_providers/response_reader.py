@@ -81,7 +81,7 @@ async def _read_events(
     chunks: Chunks, decoder: ReplyDecoder, emit: Emit | None, timeout: float
 ) -> None:
     parser = EventParser()
-    deltas = decoder.deltas
+    deltas, decode = decoder.deltas, decoder.event
     last_progress = time.monotonic()
     closed = False
     while not decoder.done and not closed:
@@ -97,7 +97,7 @@ async def _read_events(
         events = parser.close() if chunk is None else parser.feed(chunk)
         for data in events:
             try:
-                decoder.event(_raise_if_error(loads(data)))
+                decode(_raise_if_error(loads(data)))
             except DECODE_ERRORS:
                 _handle_non_event(data, decoder, closed)
             if deltas:

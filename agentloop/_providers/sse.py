@@ -30,15 +30,15 @@ class EventParser:
         if rest is not None:
             self._partial.append(rest)
         events: list[bytes] = []
-        data = self._data
+        data, unframed = self._data, self._unframed
         for line in lines:
             if line.startswith(b"data:"):
                 data.append(line[5:])
             elif line:
                 self._read_other_line(line)
-            elif len(data) == 1 and not (self._is_error or self._unframed):
+            elif len(data) == 1 and not (self._is_error or unframed):
                 events.append(data.pop())
-            elif data or self._unframed or self._is_error:
+            elif data or unframed or self._is_error:
                 events += self._dispatch()
         return events
 

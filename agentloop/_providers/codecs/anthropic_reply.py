@@ -36,7 +36,7 @@ class Decoder(ReplyDecoder):
         super().__init__(target, request)
         self._earlier: list[dict[str, Any]] = []
         """The blocks before a pause."""
-        self._earlier_usage = Usage()
+        self._earlier_usage: Usage | None = None
         self._restart()
 
     def _restart(self) -> None:
@@ -75,14 +75,14 @@ class Decoder(ReplyDecoder):
         if self._stop != "pause_turn":
             return None
         self._earlier += self._blocks.values()
-        self._earlier_usage += _usage(self._counters)
+        self._earlier_usage = self._total_usage()
         self._restart()
         blocks = [_with_parsed_input(block) for block in self._earlier if _is_replayable(block)]
         message = [{"role": "assistant", "content": blocks}] if blocks else []
         return self.request.followed_by(message)
 
     def reply(self) -> Reply:
-        usage = self._earlier_usage + _usage(self._counters)
+        usage = self._total_usage()
         if self._stop == "schema_enforcement_failed":
             failure = AttemptError("invalid_response", "The provider failed to enforce the schema.")
             failure.usage = usage
@@ -101,6 +101,10 @@ class Decoder(ReplyDecoder):
         cut_short = _CUT_SHORT.get(self._stop or "")
         announced_calls = self._stop == "tool_use"
         return builder.reply(self.target, cut_short, usage, self.request.digest, announced_calls)
+
+    def _total_usage(self) -> Usage:
+        usage = _usage(self._counters)
+        return usage if self._earlier_usage is None else self._earlier_usage + usage
 
     def _extend(self, index: int, name: str, fragment: str) -> None:
         if fragment:

@@ -115,7 +115,8 @@ class ReplyBuilder:
 
 def count(counters: Any, name: str) -> int:
     """A token count. Counters, and the objects that contain them, may be absent or null."""
-    return int(_amount(counters, name) or 0)
+    value = counters.get(name) if isinstance(counters, dict) else None
+    return int(value) if isinstance(value, (int, float)) and 0 <= value < 2**53 else 0
 
 
 def reported_cost(counters: Any) -> float | None:

@@ -160,7 +160,7 @@ class Decoder(ReplyDecoder):
         super().__init__(target, request)
         self._builder = ReplyBuilder()
         self._text: list[str] = []
-        """Unsigned text that is not yet in the builder."""
+        """Unsigned text that is not yet added to the builder."""
         self._counters: dict[str, Any] = {}
         self._finish: str | None = None
         self._finish_message = ""

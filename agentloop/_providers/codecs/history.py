@@ -84,10 +84,9 @@ def encode_history(
     tool_loop_start: EncodedMessage | None = None
     role = "start"
     for message in messages:
-        cache = memo(message)
-        turn = cache.get(key)
+        turn = memo(message).get(key)
         if turn is None or (turn.after is not None and turn.after is not reply):
-            turn = cache[key] = _encode_message(message, reply, target, encoders, stateless)
+            turn = memo(message)[key] = _encode_message(message, reply, target, encoders, stateless)
         if not turn.body:
             continue
         if fillers and (filler := fillers.get((role, turn.role))):
@@ -97,7 +96,7 @@ def encode_history(
             stale = bool(digest and turn.bound_to and turn.bound_to != digest.hexdigest())
             reused = not used_ids.isdisjoint(turn.ids)
             if stale or reused:
-                variant = key, stale, reused
+                cache, variant = memo(message), (key, stale, reused)
                 if variant not in cache:
                     cache[variant] = _encode_message(
                         message, None, target, encoders, stale or stateless, reused

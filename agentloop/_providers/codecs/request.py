@@ -102,13 +102,13 @@ def encode_tools(
     """Encode the tools' declarations as the items of a JSON array, without its brackets."""
     rules = target.tool_rules(args)
     key = f"{target.vendor.wire} {int(rules)}"
-    encoded = []
-    for tool in args.tools:
-        cache = memo(tool)
-        if key not in cache:
-            cache[key] = dumps(declare(tool, adapt_parameters(tool, rules)))
-        encoded.append(cache[key])
-    return b",".join(encoded)
+    try:
+        return b",".join([memo(tool)[key] for tool in args.tools])
+    except KeyError:
+        for tool in args.tools:
+            if key not in memo(tool):
+                memo(tool)[key] = dumps(declare(tool, adapt_parameters(tool, rules)))
+    return encode_tools(args, target, declare)
 
 
 def join_body(

@@ -179,16 +179,15 @@ def _resolve(root: Schema, ref: object) -> Schema | None:
 
 def aliases_of(tools: Sequence[ToolSpec]) -> Aliases:
     """The names that change under `Rule.PORTABLE_NAMES`."""
-    found = {}
-    for tool in tools:
-        cache = memo(tool)
-        if "aliases" not in cache:
-            adapter = _Adapter(loads(dumps(tool.parameters)), Rule.PORTABLE_NAMES)
-            adapter.adapt_root()
-            cache["aliases"] = adapter.aliases
-        if cache["aliases"]:
-            found[tool.name] = cache["aliases"]
-    return found
+    try:
+        return {tool.name: names for tool in tools if (names := memo(tool)["aliases"])}
+    except KeyError:
+        for tool in tools:
+            if "aliases" not in memo(tool):
+                adapter = _Adapter(loads(dumps(tool.parameters)), Rule.PORTABLE_NAMES)
+                adapter.adapt_root()
+                memo(tool)["aliases"] = adapter.aliases
+    return aliases_of(tools)
 
 
 def with_aliases(messages: Sequence[Message], aliases: Aliases) -> list[Message]:
