@@ -24,7 +24,7 @@ class Provider:
     It does not read environment variables.
 
     Attributes:
-        api: The built-in prefix whose wire API the server speaks: "openai" (Responses),
+        api: The built-in prefix whose wire API the server uses: "openai" (Responses),
             "openai-chat", "anthropic" or "gemini", or a dialect such as "mistral".
         base_url: The server's address. The default is the vendor's own.
         api_key: Sent in the header that the API expects. With None, no key is sent.
