@@ -111,7 +111,7 @@ class Worker:
         while True:
             await asyncio.sleep(0.0005 if self.in_flight else 0)
             # anyio keeps a callback scheduled while a cancelled scope has a task that cannot stop.
-            ready = [h for h in loop._ready if "deliver_cancellation" not in repr(h)]
+            ready = [h for h in loop._ready if "deliver_cancellation" not in _name(h._callback)]
             if not self.in_flight and not ready:
                 return
 
@@ -155,6 +155,7 @@ class World:
             elif worker.gates:
                 worker.gates[min(worker.gates)].set_result(None)
             opened += 1
+            assert opened < 1000, "the run is stuck"
         if self.store:
             self.conversation = self._agent.conversation(id=self.id, store=self.store)
             await self.conversation.load()
@@ -262,6 +263,10 @@ class World:
     def forget_requests(self):
         for model in self._models:
             model.calls.clear()
+
+
+def _name(callback):
+    return getattr(callback, "__name__", "")
 
 
 def _call(id, name, behaviour):
