@@ -9,28 +9,73 @@ stream.
 """
 
 import asyncio
+import io
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import Self
+from typing import Self, TypeVar
 
 import anyio
 
 from agentloop import _log
 from agentloop._types.calls import Emit
-from agentloop._types.events import Event, TextDelta, ThinkingDelta
+from agentloop._types.events import Discarded, Event, StepStarted, TextDelta, ThinkingDelta
+
+T = TypeVar("T")
 
 MAX_LAG = 64
-MAX_UNREAD_CHARS = 16_000_000
-"""Bounds the memory of a reply that never ends. No real reply comes near it."""
+MAX_UNPACED_CHARS = 16_000_000
+"""Past this length a reply waits for its readers, to bound memory. No real one comes near it."""
 GRACE_SECONDS = 1
 """How long a listener has for its last events once the run's time is up."""
+
+
+class Text:
+    """Text that grows. Adding to it or reading its end takes no time for what came before."""
+
+    __slots__ = "_buffer", "length"
+
+    def __init__(self) -> None:
+        self._buffer, self.length = io.StringIO(newline=""), 0
+
+    def add(self, text: str) -> None:
+        self.length += self._buffer.write(text)
+
+    def since(self, start: int) -> str:
+        self._buffer.seek(min(start, self.length))
+        return self._buffer.read()
+
+
+@dataclass(slots=True, eq=False)
+class Draft:
+    """What has been streamed of the attempt that the model is making."""
+
+    step: int
+    reason: str = "cut_off"
+    """Why the step's previous attempt was discarded, if it had one."""
+    thinking: Text = field(default_factory=Text)
+    text: Text = field(default_factory=Text)
 
 
 class EventLog:
     """`async with log:` surrounds the work. Leaving it waits for the listener to finish."""
 
-    def __init__(self, listener: Emit | None = None, *, streamed: bool = False) -> None:
+    def __init__(
+        self,
+        listener: Emit | None = None,
+        *,
+        streamed: bool = False,
+        published: bool = False,
+        detached: bool = False,
+    ) -> None:
+        """Other processes can read a `published` run's drafts. A `detached` run has no caller."""
+        self.published, self.detached = published, detached
+        self.draft = Draft(0)
+        self.origin: str | None = None
+        """The cursor before the first event. It is set once the run can be reached."""
+        self.begun: str | None = None
+        """The run's id, once it has checked its request and stored its prompt."""
         self.has_readers = streamed or listener is not None
         self.closed = False
         self.deadline = math.inf
@@ -43,8 +88,8 @@ class EventLog:
         self._waiters: list[asyncio.Future[None]] = []
         self._listening: tuple[asyncio.Task[None], anyio.CancelScope] | None = None
         self._listener_error: Exception | None = None
+        self._reply: anyio.CancelScope | None = None
         self._overdue = False
-        self._chars = 0
 
     async def __aenter__(self) -> Self:
         if self._listener and self.has_readers:
@@ -64,7 +109,7 @@ class EventLog:
                     await asyncio.wait((task,))
                 if not task.done():
                     self._overdue = True
-                    self._wake()
+                    self.wake()
                     if (await asyncio.wait((task,), timeout=GRACE_SECONDS))[1]:
                         _log.warning("listener_cancelled", reason="the run's time is up")
         finally:
@@ -76,52 +121,71 @@ class EventLog:
             self._raise_listener_error()
 
     def append(self, event: Event) -> None:
+        if type(event) is TextDelta:
+            self.draft.text.add(event.text)
+        elif type(event) is ThinkingDelta:
+            self.draft.thinking.add(event.text)
+        elif type(event) is StepStarted:
+            self.draft = Draft(event.step)
+        elif type(event) is Discarded:
+            self.draft = Draft(self.draft.step, event.reason)
         if self.has_readers:
             self._events.append(event)
             self._end += 1
-            if self._waiters:
-                self._wake()
+        if self._waiters:
+            self.wake()
 
     async def emit(self, event: Event) -> None:
         """`append` for a model. If the listener has raised, this ends the reply."""
         if self._listener_error:
             raise self._listener_error
         self.append(event)
-        self._chars += len(getattr(event, "text", ""))
-        if self._chars > MAX_UNREAD_CHARS:
+        if self.draft.text.length + self.draft.thinking.length > MAX_UNPACED_CHARS:
             await self.wait_for_listener()
             await self.wait_for_stream()
+
+    async def unless_listener_fails(self, work: Awaitable[T]) -> T:
+        """Await a model's reply. If the listener raises meanwhile, cancel it and raise that."""
+        if self._listener is None:
+            return await work
+        with anyio.CancelScope() as self._reply:
+            return await work
+        raise self._listener_error or asyncio.CancelledError
 
     async def wait_for_listener(self) -> None:
         """Return once `on_event` has handled every event so far, or raise what it raised."""
         if self._listener:
             end = self._end
-            await self._until(lambda: self._heard >= end)
+            await self.until(lambda: self._heard >= end)
             self._raise_listener_error()
 
     async def wait_for_stream(self) -> None:
         """Return once the stream's reader is near the end, and forget what has been read."""
         if self._events:
-            await self._until(lambda: self._end - self._read < MAX_LAG)
+            await self.until(lambda: self._end - self._read < MAX_LAG)
             done = int(min(self._heard, self._read, self._end))
             del self._events[: done - self._first]
-            self._first, self._chars = done, 0
+            self._first = done
 
     async def read(self) -> Event | None:
         """The stream's next event, or None after the last one."""
         while self._read >= self._end or self._read >= self._heard:
             if self._read >= self._end and (self.closed or not self.has_readers):
                 return None
-            await self._change()
+            await self.change()
         event = self._events[int(self._read) - self._first]
         self._read += 1
         if self._waiters:
-            self._wake()
+            self.wake()
         return event
+
+    def begin(self, run_id: str) -> None:
+        self.begun = run_id
+        self.wake()
 
     def close(self) -> None:
         self.closed = True
-        self._wake()
+        self.wake()
 
     def drop_readers(self) -> None:
         """The run's caller has left, so nothing more is delivered or waited for."""
@@ -130,7 +194,7 @@ class EventLog:
             self._listening[1].cancel()
         else:
             self._heard = math.inf
-        self._wake()
+        self.wake()
 
     async def _listen(self, listener: Emit, scope: anyio.CancelScope) -> None:
         def may_go_on() -> bool:
@@ -141,7 +205,7 @@ class EventLog:
         try:
             with scope:
                 while True:
-                    await self._until(may_go_on)
+                    await self.until(may_go_on)
                     if self._heard == self._end or scope.cancel_called:
                         break
                     at = int(self._heard) - self._first
@@ -150,26 +214,28 @@ class EventLog:
                         event, count = _joined(self._events[at:])
                     await listener(event)
                     self._heard += count
-                    self._wake()
+                    self.wake()
         except Exception as error:
             self._listener_error = error
+            if self._reply:
+                self._reply.cancel()
         finally:
             self._heard = math.inf
-            self._wake()
+            self.wake()
 
     def _raise_listener_error(self) -> None:
         if self._listener_error:
             raise self._listener_error
 
-    async def _until(self, condition: Callable[[], bool]) -> None:
+    async def until(self, condition: Callable[[], bool]) -> None:
         while not condition():
-            await self._change()
+            await self.change()
 
-    def _change(self) -> asyncio.Future[None]:
+    def change(self) -> asyncio.Future[None]:
         self._waiters.append(waiter := asyncio.get_running_loop().create_future())
         return waiter
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
         waiters, self._waiters = self._waiters, []
         for waiter in waiters:
             if not waiter.done():

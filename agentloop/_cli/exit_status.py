@@ -53,4 +53,5 @@ STOPS: dict[StopReason, tuple[int, str]] = {
     StopReason.REFUSED: (18, "the model or its provider declined to answer"),
     StopReason.AWAITING_APPROVAL: (19, "a tool call needs a person's decision"),
     StopReason.STOPPED: (20, "the agent's own conversation class ended the run"),
+    StopReason.CANCELLED: (21, "cancel() was called on the conversation"),
 }

@@ -6,7 +6,7 @@ its summary when it is opened again, and no other conversation can.
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from agentloop import _log
@@ -69,7 +69,7 @@ class _Summariser:
         scope = scope_of(args.context)
         state: _SummaryState = (scope.notes if scope else {}).setdefault(self, _SummaryState())
         keys = dict(_prefix_hashes(args.messages, window.ends[:-1]))
-        covered, note = self._find(keys, state)
+        covered, note = self._find(keys, state, scope.summaries if scope else {})
         cut = max(covered, state.fallback_cut if state.fallback_cut in keys else 0)
         if not window.fits(cut, end) and (later := window.next_cut(cut, end)) > cut:
             cut = later
@@ -80,14 +80,20 @@ class _Summariser:
                     state.fallback_cut = cut
                     break
                 note = self._remember(keys[upto], renewed, state)
+                if scope:
+                    scope.keep_summary(keys[upto].hex(), text_of(note.content))
         return window.request(cut, note)
 
-    def _find(self, keys: dict[int, bytes], state: _SummaryState) -> tuple[int, UserMessage]:
+    def _find(
+        self, keys: dict[int, bytes], state: _SummaryState, stored: Mapping[str, str]
+    ) -> tuple[int, UserMessage]:
         for cut, key in reversed(keys.items()):
             if state.latest and state.latest[0] == key:
                 return cut, state.latest[1]
             if key in self._cache:
                 return cut, self._remember(key, self._cache[key], state)
+            if text := stored.get(key.hex()):
+                return cut, self._remember(key, UserMessage(text, internal=True), state)
         return 0, LEFT_OUT
 
     def _remember(self, key: bytes, note: UserMessage, state: _SummaryState) -> UserMessage:

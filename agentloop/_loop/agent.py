@@ -9,7 +9,7 @@ from agentloop._loop.limits import Limits
 from agentloop._loop.settings import Instructions, Prepare, Settings
 from agentloop._loop.subagent import subagent_tool
 from agentloop._providers.client import Client, models_of
-from agentloop._retry.ladder import strategy_and_schema, switched_models
+from agentloop._retry.ladder import output_reader, strategy_and_schema, switched_models
 from agentloop._retry.strategy import RetryStrategy
 from agentloop._taxonomy.registry import ErrorRegistry
 from agentloop._tools.breaker import CircuitBreaker
@@ -109,6 +109,7 @@ class Agent(Generic[OutputT]):
             errors=errors._with_unfixable(unfixable) if unfixable else errors,
             breaker=breaker,
             strategy=strategy,
+            read_output=output_reader(strategy),
             limits=limits or Limits(),
             fallback=one_or_many(fallback),
             parallel_tools=parallel_tools,

@@ -1,22 +1,28 @@
 """`Conversation`: the controller. The loop, and the one decision between its steps, are here."""
 
+import asyncio
 import weakref
-from collections.abc import Iterable, Mapping
-from contextlib import nullcontext
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, Protocol
 
 import anyio
 
+from agentloop import _log
 from agentloop._eventlog import EventLog
+from agentloop._loop.cursor import end_of_trail
+from agentloop._loop.follower import Follower
 from agentloop._loop.handle import EventStream, RunHandle
-from agentloop._loop.history import History
+from agentloop._loop.history import History, Rewind
 from agentloop._loop.journal import Journal
 from agentloop._loop.limits import Limits
 from agentloop._loop.records import replay_async
+from agentloop._loop.relay import Feed, Relay, Sent, relay_for
 from agentloop._loop.run import Run, RunRequest
 from agentloop._loop.settings import Settings
+from agentloop._redaction import describe
 from agentloop._types.callbacks import OnEvent, as_emit
 from agentloop._types.calls import Reply
 from agentloop._types.content import Content
@@ -35,6 +41,7 @@ _WRAP_UP = UserMessage(
     internal=True,
 )
 _WRAP_UP_STEPS = 5
+_CANCEL_SECONDS = 2
 
 
 class _HasSettings(Protocol):
@@ -67,7 +74,8 @@ class Conversation(Generic[OutputT]):
         self._history = History(messages)
         self._notes: dict[object, Any] = {}
         self._current: Run | None = None
-        self._events: weakref.ref[EventLog] | None = None  # it holds the last run's result
+        self._relay = relay_for(store, id, self._history)
+        self._feed: weakref.ref[Feed] | None = None  # it holds the last run's result
 
     async def _loop(self) -> None:
         run = self._run
@@ -99,7 +107,7 @@ class Conversation(Generic[OutputT]):
         if tool_result_message is not None:
             if failure := run.unfixable_in(tool_result_message):
                 return run.stop(StopReason.UNFIXABLE_ERROR, failure)
-        elif not reply.message.internal and not reply.message.tool_calls:
+        elif not (reply.message.internal or reply.message.tool_calls or run.has_messages):
             return run.stop(StopReason.COMPLETED)
         if self.pending:
             return run.stop(StopReason.AWAITING_APPROVAL)
@@ -185,17 +193,115 @@ class Conversation(Generic[OutputT]):
         request = RunRequest(prompt=_WRAP_UP, deps=deps, limits=limits, tools_allowed=False)
         return await start_run(self, request, EventLog(as_emit(on_event))).result()
 
+    async def start(
+        self,
+        prompt: Content | None = None,
+        *,
+        approvals: Mapping[str, bool | str] | None = None,
+        deps: Any = None,
+        limits: Limits | None = None,
+    ) -> str:
+        """Begin `run`, or `resume` if there is no prompt, in the background. Returns the run's id.
+
+        It returns once the lease is held and the prompt is stored, or raises as `run` would. The
+        run outlives its caller, so `deps` must too. Read it with `follow`.
+        """
+        message = None if prompt is None else _prompt(prompt)
+        request = RunRequest(prompt=message, approvals=approvals or {}, deps=deps, limits=limits)
+        events = EventLog(published=True, detached=True)
+        handle = start_run(self, request, events)
+        try:
+            await events.until(lambda: bool(events.begun or events.closed))
+        finally:
+            if events.begun or not events.closed:
+                handle.task.add_done_callback(_log_failure)
+        return events.begun or (await handle.result()).run_id
+
+    def follow(self, after: str | None = None) -> EventStream[OutputT]:
+        """The events of the current or latest run, from its start or `after` a stream's `cursor`.
+
+        Leaving the stream cancels nothing. With no such run, it is empty.
+        """
+        if not isinstance(after, str | None):
+            raise TypeError(f"after is {after!r:.80}. Pass a stream's cursor, or None.")
+        return Follower(self._reachable, after, self._settings.read_output)
+
+    async def send(self, content: Content) -> bool:
+        """Give the running agent a message, which it gets before its next model call.
+
+        Returns False, and keeps nothing, if no run is going.
+        """
+        sent = Sent(_prompt(content))
+        return await (await self._reachable()).send(sent)
+
+    async def cancel(self) -> bool:
+        """End the run as `cancelled`, and return True. Returns False if no run is going.
+
+        It waits up to 2 seconds for the run to end, which an `idempotent=False` call can outlast.
+        """
+        relay = await self._reachable()
+        if not await relay.cancel():
+            return False
+        with anyio.move_on_after(_CANCEL_SECONDS):
+            async with relay.watch() as feed:
+                cancelled = feed.run_id
+                await feed.events.until(
+                    lambda: feed.events.closed or feed.run_id not in (cancelled, None)
+                )
+        return True
+
+    async def rewind(self, index: int) -> None:
+        """Drop `messages[index:]`, where `index` is that of one of the user's messages.
+
+        Nothing that is stored is rewritten, and nothing that a tool did is undone.
+        """
+        if isinstance(index, bool) or not isinstance(index, int):
+            raise TypeError(f"index is {index!r:.80}. Pass the index of a message, as an int.")
+
+        async def rewind(_: anyio.CancelScope) -> None:
+            self._require_idle()
+            async with self._held() as lease:
+                await Journal(self._history, lease).append(Rewind(index))
+
+        await RunHandle(rewind).result()  # a cancellation halfway would leave the lease held
+
     async def load(self) -> None:
         """Read `messages`, `usage` and `pending` from the store, with no run and no lease."""
         if self._store is not None and self.id:
             stored = await replay_async(self.id, await self._store.read(self.id) or ())
-            if not self._busy:  # a run in progress knows more than the store did
+            if not self._live:  # a run in progress knows more than the store did
                 self._history, self._current = stored, None
 
     @property
-    def _busy(self) -> bool:
-        events = self._events() if self._events else None
-        return events is not None and not events.closed
+    def _live(self) -> Feed | None:
+        """The feed of this object's own run, while that is going."""
+        feed = self._feed() if self._feed else None
+        return feed if feed and not feed.events.closed else None
+
+    async def _reachable(self) -> Relay:
+        """The relay, once a run that this object has just begun can be reached through it."""
+        if feed := self._live:
+            await feed.events.until(lambda: feed.events.origin is not None or feed.events.closed)
+        return self._relay
+
+    @asynccontextmanager
+    async def _held(self) -> AsyncIterator[Lease | None]:
+        """Hold a stored conversation's lease, and bring its history up to date."""
+        if self._store is None or not self.id:
+            yield None
+            return
+        async with self._store.lease(self.id) as lease:
+            self._history = await replay_async(self.id, lease.records)
+            yield lease
+
+    def _require_idle(self) -> None:
+        if self._live:
+            raise self._annotated(
+                ConversationBusy(
+                    "This conversation has a run in progress. Wait for it to end, or give each "
+                    "concurrent run a conversation of its own."
+                )
+            )
 
     @property
     def _run(self) -> Run:
@@ -210,16 +316,17 @@ class Conversation(Generic[OutputT]):
         return Run(self._settings, request, journal, events, self.id, self._notes)
 
     async def _execute(
-        self, request: RunRequest, events: EventLog, cancellation: anyio.CancelScope
+        self, request: RunRequest, feed: Feed, cancellation: anyio.CancelScope
     ) -> RunResult[Any]:
-        self._current = None
+        self._current, events = None, feed.events
         try:
-            stored = self._store is not None and self.id and self._store.lease(self.id)
-            async with stored or nullcontext() as lease:
-                if lease is not None and self.id:
-                    self._history = await replay_async(self.id, lease.records)
-                self._current = self._new_run(request, lease, events)
-                result = await self._current.execute(self._loop, cancellation)
+            async with self._held() as lease:
+                run = self._current = self._new_run(request, lease, events)
+                feed.history, feed.run_id = self._history, run.scope.run_id
+                async with self._relay.attach(feed, run.cancel) as inbox:
+                    events.origin = str(end_of_trail(self._history, run.scope.run_id))
+                    events.wake()
+                    result = await run.execute(self._loop, cancellation, inbox)
         except AgentLoopError as error:
             self._annotated(error)
             raise
@@ -241,17 +348,21 @@ def start_run(
     """Start a run in a task of its own. Sub-agents and Temporal's activity call this too."""
     if not isinstance(request.limits, Limits | None):
         raise TypeError(f"limits is {request.limits!r}. Pass a Limits, such as Limits(steps=9).")
-    if conversation._busy:
-        raise conversation._annotated(
-            ConversationBusy(
-                "This conversation has a run in progress. Wait for it to end, or give each "
-                "concurrent run a conversation of its own."
-            )
-        )
-    events = events or EventLog()
-    handle = RunHandle(partial(conversation._execute, request, events), events)
-    conversation._events = weakref.ref(events)
+    conversation._require_idle()
+    feed = Feed(conversation._history, events or EventLog())
+    handle = RunHandle(partial(conversation._execute, request, feed), feed.events)
+    conversation._feed = weakref.ref(feed)
     return handle
+
+
+def history_of(conversation: Conversation[Any]) -> History:
+    return conversation._history
+
+
+def _log_failure(task: asyncio.Task[Any]) -> None:
+    """A started run has no caller to raise to."""
+    if not task.cancelled() and (error := task.exception()):
+        _log.warning("run_failed_unobserved", error=describe(error))
 
 
 def _prompt(content: Content) -> UserMessage:

@@ -13,14 +13,15 @@ import anyio
 
 from agentloop import _log
 from agentloop._eventlog import EventLog
+from agentloop._loop.cursor import Cursor, parse_cursor
 from agentloop._redaction import describe
-from agentloop._types.events import Event
+from agentloop._types.events import Event, StepStarted
 from agentloop._types.results import OutputT, RunResult
 
 T = TypeVar("T")
 
-running_tasks: set[asyncio.Task[Any]] = set()
-"""The task of every run in this process. The event loop holds tasks only weakly."""
+running: dict[asyncio.Task[Any], "RunHandle[Any]"] = {}
+"""Every run in this process. The event loop holds tasks only weakly."""
 
 
 class RunHandle(Generic[T]):
@@ -36,8 +37,8 @@ class RunHandle(Generic[T]):
                 return await work(cancellation)
 
         self.task = asyncio.get_running_loop().create_task(main(), name="agentloop run")
-        running_tasks.add(self.task)
-        self.task.add_done_callback(running_tasks.discard)
+        running[self.task] = self
+        self.task.add_done_callback(running.pop)
         self.task.add_done_callback(lambda _: log.close())  # it may be cancelled before it starts
 
     async def result(self) -> T:
@@ -69,13 +70,26 @@ class EventStream(Generic[OutputT]):
     """The events of one run: `async with agent.stream(...) as events: async for event in events`.
 
     Entering the block starts the run. Leaving it, from any task, cancels the run if it is still
-    going. If the run raises an exception, the iteration raises it.
+    going. If the run raises an exception, the iteration raises it. The stream of `follow()` is
+    read in the same way, but neither starts nor cancels anything.
     """
 
     def __init__(self, start: Callable[[], RunHandle[RunResult[OutputT]]]) -> None:
+        self._cursor: Cursor | None = None
+        self._uncounted: list[Event] = []
         self._start = start
         self._handle: RunHandle[RunResult[OutputT]] | None = None
         self._over = False
+
+    @property
+    def cursor(self) -> str:
+        """Stands for the last event yielded, in `follow(after=)`. It is empty before the first."""
+        if self._handle and self._uncounted:
+            self._cursor = self._cursor or parse_cursor(self._handle.events.origin or "")
+            for event in self._uncounted:
+                self._cursor.advance(event)
+            self._uncounted.clear()
+        return str(self._cursor or "")
 
     @property
     def result(self) -> RunResult[OutputT]:
@@ -103,6 +117,9 @@ class EventStream(Generic[OutputT]):
         if self._handle is None:
             raise RuntimeError("Enter the stream first: async with agent.stream(...) as events")
         if event := await self._handle.events.read():
+            if type(event) is StepStarted:  # nothing before it counts
+                self._uncounted.clear()
+            self._uncounted.append(event)
             return event
         await asyncio.wait((self._handle.task,))
         if not self._over:

@@ -1,18 +1,21 @@
 """A conversation's messages and runs. They only grow, and only the last step has open calls."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
 
-from agentloop._types.exceptions import CannotResume, InvalidHistory
+from agentloop._redaction import describe
+from agentloop._types.exceptions import CannotResume, InvalidHistory, ModelError
 from agentloop._types.messages import (
     AssistantMessage,
     Message,
     ToolCall,
     ToolResult,
     ToolResultMessage,
+    UserMessage,
     new_call_id,
 )
+from agentloop._types.results import RunResult
 from agentloop._types.stops import Failure, StopReason
 from agentloop._types.usage import Usage
 from agentloop._types.validity import check_history
@@ -41,9 +44,65 @@ class RunRecord:
     stop_reason: StopReason | None = None
     """None if it has not ended, or ended with an exception or a cancellation."""
     error: Failure | None = None
+    # The rest are stored only when set. Earlier releases ignore them.
+    raised: dict[str, Any] | None = None
+    """The `type` and redacted `message` of the exception that it ended with."""
+    output: Sequence[Any] = ()
+    """Its output, if that cannot be worked out from its text."""
+    delivered: Sequence[str] = ()
+    """The ids of the sent messages that are written with this record."""
+    summaries: Mapping[str, str] | None = None
+
+    @property
+    def ending(self) -> StopReason | None:
+        """The stop reason, with every kind of cancellation as one."""
+        cancelled = self.raised and self.raised["type"] == "CancelledError"
+        return StopReason.CANCELLED if cancelled else self.stop_reason
+
+    def stopped(self, result: RunResult[Any], *, typed: bool) -> "RunRecord":
+        # A live exception would keep the request's deps for as long as the history.
+        error = result.error and replace(result.error, exception=None)
+        done, reason = result.stop_reason is StopReason.COMPLETED, result.stop_reason
+        is_text = done and isinstance(result.output, str) and result.output == result.text
+        output = (result.output,) if done and not (typed or is_text) else ()
+        return replace(self, ended=True, stop_reason=reason, error=error, output=output)
+
+    def failed(self, error: BaseException) -> "RunRecord":
+        raised: dict[str, Any] = {"type": type(error).__name__, "message": describe(error)}
+        if isinstance(error, ModelError):
+            raised |= {"kind": error.kind.value, "retry_after": error.retry_after}
+        return replace(self, ended=True, raised=raised)
 
 
-Entry: TypeAlias = Message | ToolResult | Approved | RunRecord
+@dataclass(frozen=True, slots=True)
+class Rewind:
+    """Drops the messages from this index on."""
+
+    index: int
+
+
+Entry: TypeAlias = Message | ToolResult | Approved | RunRecord | Rewind
+
+
+@dataclass(slots=True)
+class Turn:
+    """One reply, and what a run did about its calls. In step 0 it is an earlier run's reply."""
+
+    step: int
+    reply: AssistantMessage
+    started: dict[str, ToolCall]
+    results: list[ToolResult] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Trail:
+    """What one run added to the history, for followers."""
+
+    turns: list[Turn] = field(default_factory=list)
+    end: int = 0
+    """How many closed messages there were at its last write."""
+    open_results: tuple[ToolResultMessage, ...] = ()
+    pending: tuple[ToolCall, ...] = ()
 
 
 class History:
@@ -57,10 +116,17 @@ class History:
         self.held: set[str] = set()
         self.approved: set[str] = set()
         self.runs: dict[str, RunRecord] = {}
-        """By id. The run that wrote most recently is last."""
+        """By id. Rewound runs stay, because their usage does."""
+        self.last_run: RunRecord | None = None
+        self.trails: dict[str, Trail] = {}
+        self.delivered: set[str] = set()
+        self.summaries: dict[str, str] = {}
         self._ids: set[str] = set()
+        self._unclaimed: list[Entry] = []
+        """What has been added since the last run record. Each write ends with its run's."""
         for message in messages:
             self.add(message)
+        self._unclaimed.clear()
 
     @property
     def messages(self) -> tuple[Message, ...]:
@@ -76,10 +142,6 @@ class History:
     @property
     def pending(self) -> tuple[ToolCall, ...]:
         return tuple([c for c in self.open_calls if c.needs_approval and c.id not in self.approved])
-
-    @property
-    def last_run(self) -> RunRecord | None:
-        return next(reversed(self.runs.values()), None)
 
     @property
     def _is_open(self) -> bool:
@@ -113,12 +175,20 @@ class History:
         if messages := [entry for entry in entries if isinstance(entry, Message)]:
             self._require_closed()
             check_history(messages, open_end=True, used_ids=self._ids)
+        elif isinstance(entries[0], Rewind):
+            self._require_prompt(entries[0].index)
 
     def add(self, entry: Entry) -> None:
         if isinstance(entry, RunRecord):
-            self.runs.pop(entry.id, None)
-            self.runs[entry.id] = entry
-        elif isinstance(entry, Approved):
+            self._add_run(entry)
+        elif isinstance(entry, Rewind):
+            self._rewind(entry.index)
+        else:
+            self._unclaimed.append(entry)
+            self._add_content(entry)
+
+    def _add_content(self, entry: Message | ToolResult | Approved) -> None:
+        if isinstance(entry, Approved):
             self.approved.add(entry.call_id)
         elif isinstance(entry, ToolResult):
             self._add_result(entry)
@@ -146,6 +216,53 @@ class History:
             seen.update((call.id, call.provider_id))
             calls.append(call)
         return message if tuple(calls) == message.tool_calls else replace(message, tool_calls=calls)
+
+    def _add_run(self, record: RunRecord) -> None:
+        self.last_run = self.runs[record.id] = record
+        self.delivered.update(record.delivered)
+        self.summaries.update(record.summaries or ())
+        trail = self.trails.get(record.id) or self.trails.setdefault(record.id, Trail())
+        for entry in self._unclaimed:
+            if isinstance(entry, AssistantMessage) and not entry.internal:
+                free = {call.id: call for call in entry.tool_calls if not call.needs_approval}
+                trail.turns.append(Turn(record.steps, entry, free))
+            elif isinstance(entry, Approved | ToolResult):
+                if not trail.turns:
+                    trail.turns.append(Turn(0, self.last_calls, {}))
+                turn = trail.turns[-1]
+                id = entry.call_id if isinstance(entry, Approved) else entry.tool_call_id
+                if id not in turn.started:
+                    turn.started |= {c.id: c for c in self.last_calls.tool_calls if c.id == id}
+                if isinstance(entry, ToolResult):
+                    turn.results.append(entry)
+        self._unclaimed.clear()
+        trail.end = len(self.closed)
+        if record.ended:
+            trail.pending = self.pending
+            trail.open_results = (self.step_results(),) if self.results and self._is_open else ()
+
+    def _rewind(self, index: int) -> None:
+        """Call ids stay taken, so that none is ever used as an idempotency key twice."""
+        self._require_prompt(index)
+        kept, self.closed = self.closed[:index], []
+        self.last_calls, self.results, self.held, self.last_run = (
+            AssistantMessage(),
+            {},
+            set(),
+            None,
+        )
+        for message in kept:
+            self.add(message)
+        self._unclaimed.clear()
+        self.trails = {id: trail for id, trail in self.trails.items() if trail.end <= index}
+
+    def _require_prompt(self, index: int) -> None:
+        message = self.closed[index] if 0 <= index < len(self.closed) else None
+        if not isinstance(message, UserMessage) or message.internal:
+            raise CannotResume(
+                f"Cannot rewind to message {index}, which is not one of the user's messages. Pass "
+                f"the index of a UserMessage in conversation.messages ({len(self.messages)} long)."
+            )
 
     def _require_closed(self) -> None:
         if self._is_open:

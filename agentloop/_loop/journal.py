@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
 import anyio
 
@@ -26,10 +27,16 @@ class Journal:
         self._lease = lease
         self._confirm_parent = confirm_parent
         self._writing = asyncio.Lock()
+        self._summaries: dict[str, str] = {}
+
+    def keep_summary(self, key: str, text: str) -> None:
+        """It goes into the next run record, where earlier releases do not mind it."""
+        self._summaries = {key: text}
 
     async def append(self, *entries: Entry) -> None:
         """Validate, write, then add to the history. What the store refuses is never acted on."""
         self.history.validate(entries)
+        entries = self._with_summaries(entries)
         if self._lease:
             await self._write(self._lease, [*map(encode, entries)])
         for entry in entries:
@@ -37,16 +44,23 @@ class Journal:
 
     async def record(self, *entries: ToolResult | RunRecord) -> None:
         """These have happened already, so they join the history even if the store has failed."""
-        for entry in entries:
+        complete = self._with_summaries(entries)
+        for entry in complete:
             self.history.add(entry)
         if self._lease and not self.error:
-            await self._write(self._lease, [*map(encode, entries)])
+            await self._write(self._lease, [*map(encode, complete)])
 
     async def confirm_lease(self) -> None:
         if self._lease:
             await self._write(self._lease, ())
         elif self._confirm_parent:
             await self._confirm_parent()
+
+    def _with_summaries(self, entries: tuple[Entry, ...]) -> tuple[Entry, ...]:
+        if not (self._summaries and isinstance(run := entries[-1], RunRecord)):
+            return entries
+        summaries, self._summaries = self._summaries, {}
+        return *entries[:-1], replace(run, summaries=summaries)
 
     async def _write(self, lease: Lease, records: Sequence[str]) -> None:
         with anyio.CancelScope(shield=True):

@@ -48,7 +48,7 @@ class Budget:
 
     def __init__(self, limits: Limits, parent: Spending | None, earlier: RunRecord | None) -> None:
         """`earlier` is what this same run had used when its process died."""
-        self._limits, self._parent = limits, parent
+        self.limits, self._parent = limits, parent
         self.steps, self.usage = (earlier.steps, earlier.usage) if earlier else (0, Usage())
         used = earlier.seconds if earlier else 0
         self._began = monotonic() - used
@@ -69,7 +69,7 @@ class Budget:
             self._parent.spend(usage, steps=steps)
 
     def exhausted(self, *, steps: bool = True) -> StopReason | None:
-        limits, usage = self._limits, self.usage
+        limits, usage = self.limits, self.usage
         if steps and limits.steps is not None and self.steps >= limits.steps:
             return StopReason.STEP_LIMIT
         if limits.tokens is not None and usage.total_tokens >= limits.tokens:

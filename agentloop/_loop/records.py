@@ -4,6 +4,7 @@
 {"v": 1, "result": {...}}     one tool result of the open step
 {"v": 1, "approved": "id"}    a held call is about to run
 {"v": 1, "run": {...}}        a run's counts so far; a later one for the same id replaces it
+{"v": 1, "rewind": 4}         the messages from this index on are dropped
 """
 
 import asyncio
@@ -12,9 +13,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from agentloop._loop.history import Approved, Entry, History, RunRecord
+from agentloop._loop.history import Approved, Entry, History, Rewind, RunRecord
 from agentloop._types.exceptions import StoreError
 from agentloop._types.messages import ToolResult
+from agentloop._types.results import jsonable
 from agentloop._types.serialise import (
     message_from_dict,
     message_to_dict,
@@ -27,16 +29,17 @@ from agentloop._types.usage import Usage
 
 VERSION = 1
 _QUICK_CHARS = 100_000
+_OPTIONAL = "raised", "output", "delivered", "summaries"
 
 
 def encode(entry: Entry) -> str:
     body: dict[str, Any]
     if isinstance(entry, RunRecord):
-        fields = {name: getattr(entry, name) for name in entry.__slots__}
-        error = entry.error and entry.error.to_dict()
-        body = {"run": fields | {"usage": asdict(entry.usage), "error": error}}
+        body = {"run": _run_to_dict(entry)}
     elif isinstance(entry, Approved):
         body = {"approved": entry.call_id}
+    elif isinstance(entry, Rewind):
+        body = {"rewind": entry.index}
     elif isinstance(entry, ToolResult):
         body = {"result": result_to_dict(entry)}
     else:
@@ -52,8 +55,12 @@ async def replay_async(id: str, records: Sequence[str]) -> History:
 
 
 def replay(id: str, records: Sequence[str]) -> History:
-    stored = History()
-    for index, record in enumerate(records):
+    return extend(History(), id, records, first=0)
+
+
+def extend(history: History, id: str, records: Sequence[str], *, first: int) -> History:
+    """Add the records that start at position `first`."""
+    for index, record in enumerate(records, first):
         try:
             data = json.loads(record)
             if data["v"] != VERSION:
@@ -61,31 +68,44 @@ def replay(id: str, records: Sequence[str]) -> History:
                     f"Conversation {id!r} is stored in format version {data['v']!r}, and this "
                     f"agentloop reads version {VERSION}. Upgrade agentloop to open it."
                 )
-            _apply(data, stored)
+            history.add(_decode(data))
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise StoreError(
                 f"Record {index} of conversation {id!r} is damaged, or is from a newer agentloop "
                 f"({error}). Nothing was changed. Upgrade, or restore it from a backup."
             ) from None
-    return stored
+    return history
 
 
-def _apply(data: dict[str, Any], stored: History) -> None:
+def _decode(data: dict[str, Any]) -> Entry:
     if "message" in data:
-        stored.add(message_from_dict(data["message"]))
-    elif "result" in data:
-        stored.add(result_from_dict(data["result"]))
-    elif "approved" in data:
-        stored.add(Approved(data["approved"]))
-    else:
-        fields = data["run"]
-        reason, error = fields["stop_reason"], fields["error"]
-        fields["usage"] = Usage(**_known(Usage, fields["usage"]))
-        fields["stop_reason"] = reason and StopReason(reason)
-        if error:
-            error["severity"] = Severity(error["severity"])
-            fields["error"] = Failure(**_known(Failure, error))
-        stored.add(RunRecord(**_known(RunRecord, fields)))
+        return message_from_dict(data["message"])
+    if "result" in data:
+        return result_from_dict(data["result"])
+    if "approved" in data:
+        return Approved(data["approved"])
+    return Rewind(data["rewind"]) if "rewind" in data else run_from_dict(data["run"])
+
+
+def _run_to_dict(run: RunRecord) -> dict[str, Any]:
+    fields = {name: getattr(run, name) for name in run.__slots__}
+    fields |= {"usage": asdict(run.usage), "error": run.error and run.error.to_dict()}
+    fields["output"] = [jsonable(output) for output in run.output]
+    if run.stop_reason is StopReason.CANCELLED:  # earlier releases would refuse the new reason
+        fields |= {"stop_reason": None, "cancelled": True}
+    return {name: value for name, value in fields.items() if value or name not in _OPTIONAL}
+
+
+def run_from_dict(fields: dict[str, Any]) -> RunRecord:
+    reason, error = fields["stop_reason"], fields["error"]
+    fields["usage"] = Usage(**_known(Usage, fields["usage"]))
+    fields["stop_reason"] = (
+        StopReason.CANCELLED if "cancelled" in fields else reason and StopReason(reason)
+    )
+    if error:
+        error["severity"] = Severity(error["severity"])
+        fields["error"] = Failure(**_known(Failure, error))
+    return RunRecord(**_known(RunRecord, fields))
 
 
 def _known(kind: Any, fields: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ Only the methods here assign that state. What they call takes values and returns
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -16,19 +16,21 @@ from anyio.lowlevel import checkpoint_if_cancelled
 from agentloop import _log
 from agentloop._eventlog import EventLog
 from agentloop._loop.approvals import check_approvals, check_offered, hold_calls, reopen
+from agentloop._loop.asker import Asker
 from agentloop._loop.history import Entry, RunRecord
 from agentloop._loop.journal import Journal
 from agentloop._loop.limits import Budget, Limits
 from agentloop._loop.non_answers import EMPTY_REPLY, is_missing_answer, last_text, missed_call
 from agentloop._loop.plan import Step, ends_run
+from agentloop._loop.relay import Inbox, LocalRelay, Sent
 from agentloop._loop.repeats import Repeats, Repetition
 from agentloop._loop.settings import Settings
 from agentloop._loop.step import StepRunner
-from agentloop._retry.answers import Accepted, ask, judge
+from agentloop._retry.answers import Accepted
 from agentloop._tools import outcomes
 from agentloop._tools.executor import ToolExecutor
 from agentloop._tools.repair import repair_calls
-from agentloop._types.calls import CallArgs, Reply, attempt_of, name_of
+from agentloop._types.calls import Reply
 from agentloop._types.context import Attempt, Context
 from agentloop._types.events import Discarded, StepStarted, ToolFinished
 from agentloop._types.exceptions import (
@@ -44,12 +46,10 @@ from agentloop._types.messages import (
     ToolCall,
     ToolResultMessage,
     UserMessage,
-    without_blanks,
 )
 from agentloop._types.results import RunResult
 from agentloop._types.scope import RunScope
-from agentloop._types.severity import Severity
-from agentloop._types.stops import CUT_SHORT, ORDINARY, Failure, StopReason
+from agentloop._types.stops import CUT_SHORT, ORDINARY, Failure, StopReason, recorded_failure
 from agentloop._types.usage import Usage
 
 _ANSWERED = StopReason.COMPLETED, *CUT_SHORT.values()
@@ -57,10 +57,6 @@ _ANSWER_AGAIN = UserMessage(
     "Your last reply could not be used. Answer again, in full.", internal=True
 )
 _MOVED_ON = "The conversation moved on before anyone decided."
-_TOO_LONG = (
-    "To keep long histories in the window, add prepare=trim_history(tokens) or "
-    "prepare=summarize_history(tokens) to the Agent, or lower the budget of the one it has."
-)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -113,6 +109,8 @@ class Run:
             models=settings.models,
             tracer=settings.models.tracer or (parent.tracer if parent else None),
             notes=notes,
+            summaries=self.history.summaries,
+            keep_summary=journal.keep_summary,
             confirm_lease=journal.confirm_lease,
             depth=parent.depth + 1 if parent else 0,
         )
@@ -121,20 +119,24 @@ class Run:
             settings.errors, settings.breaker, settings.max_result_chars, self.budget.deadline
         )
 
-        self._call_args = settings.call_args
-        """The next request, before `prepare`. It holds the history up to `_seen`."""
-        self._seen = 0
-        self._tools = settings.tools
-        """The tools that the latest request declared."""
+        self._asker = Asker(
+            settings, events, self.budget.spend, tools_allowed=request.tools_allowed
+        )
+        self._inbox: Inbox = LocalRelay(self.history)
+        self._stopping = anyio.CancelScope(deadline=self.budget.own_deadline)
+        self._cancelled = self.has_messages = False
         self._outcomes: list[ToolFinished] | None = None
         """This run's outcomes in a tool step on which it has not yet decided whether to go on."""
         self.repetition = Repetition()
-        self.attempts: tuple[Attempt, ...] = ()
         self._text = ""
         self._prompted = bool(earlier and earlier.prompted)
         # A run that was cancelled or died after its tools may have had a stop to report.
         last = self.history.last_run if request.prompt is None else None
-        unreported = last is not None and last.stop_reason is None and last.called_tools
+        unreported = (
+            last is not None
+            and last.called_tools
+            and last.stop_reason in (None, StopReason.CANCELLED)
+        )
         self._called_tools = unreported or bool(earlier and earlier.called_tools)
         self._ending: Ending | None = None
         if earlier and earlier.stop_reason and earlier.stop_reason is not StopReason.COMPLETED:
@@ -144,11 +146,12 @@ class Run:
     # Start and end
 
     async def execute(
-        self, loop: Callable[[], Awaitable[None]], cancellation: anyio.CancelScope
+        self, loop: Callable[[], Awaitable[None]], cancellation: anyio.CancelScope, inbox: Inbox
     ) -> RunResult[Any]:
         """Run the loop, and store how it ended. Raises CancelledError if the scope is cancelled."""
         if self._ending:
             return self._result()
+        self._inbox = inbox
         _log.bind_run(self.scope.run_id, self.scope.conversation_id)
         proceed, tracer = partial(self._within_limits, loop, cancellation), self.scope.tracer
         try:
@@ -161,7 +164,7 @@ class Run:
             else:
                 _log.info("run_failed", error_type=type(error).__name__, steps=self.budget.steps)
             try:
-                await self._store_end(None)
+                await self._store_end(error)
             except AgentLoopError as also:  # the first failure is the one to raise
                 _log.warning("run_end_not_stored", error=str(also))
             raise
@@ -183,19 +186,26 @@ class Run:
     ) -> RunResult[Any]:
         with cancellation:
             limit: StopReason | None = StopReason.TIME_LIMIT
-            with anyio.CancelScope(deadline=self.budget.own_deadline):
+            with self._stopping:
                 try:
                     await loop()
                     limit = None
                 except RunStopped as stopped:  # a model call was refused by this run's budget
                     if stopped.stop_reason is not (limit := self.budget.exhausted(steps=False)):
                         raise
-            if limit:  # a payment of unknown outcome matters more than a limit
+            if limit and self._cancelled:
+                self.stop(StopReason.CANCELLED)
+            elif limit:  # a payment of unknown outcome matters more than a limit
                 undecided = self._outcomes is not None
                 failure = self.unfixable_in(self.history.step_results()) if undecided else None
                 self.stop(StopReason.UNFIXABLE_ERROR if failure else limit, failure)
             return self._result()
         raise asyncio.CancelledError
+
+    def cancel(self) -> None:
+        if not self._cancelled:
+            self._cancelled, self._events.deadline = True, asyncio.get_running_loop().time()
+            self._stopping.cancel()
 
     async def open(self) -> tuple[Reply, ToolResultMessage] | None:
         """Settle what an earlier run left open, and add the prompt.
@@ -215,10 +225,14 @@ class Run:
             self._outcomes = []
         reply = history.last_calls if history.open_calls or self._outcomes == [] else None
         if prepared := bool(reply and self._settings.prepare and self._needs_tools()):
-            await self._make_instructions()
+            await self._asker.make_instructions(self._context())
             before = history.closed[: -1 if history.open_calls else -2]
-            await self._prepare(self._call_args.replace(messages=without_blanks(before)))
-            check_offered(approvals, history, self._tools)
+            await self._asker.recall_tools(before)
+            check_offered(approvals, history, self._asker.tools)
+        if not prompt:
+            if self._events.published:  # so that followers find the run even if it dies now
+                await self._append()
+            self._events.begin(self.scope.run_id)
         if reply and history.open_calls:
             self._text = "" if prompt else reply.text
             if prompt:  # it denies what is still pending
@@ -226,10 +240,14 @@ class Run:
             step = await reopen(self._step(reply, {}), history, approvals, self._context())
             await self.call_tools(step)
         if prompt:
+            await self._deliver(self._inbox.left_over)
             self._prompted = True
             await self._append(prompt)
+            self._events.begin(self.scope.run_id)
         if not prepared:
-            await self._make_instructions()  # last, so that the prompt is kept if this fails
+            await self._asker.make_instructions(
+                self._context()
+            )  # last, so that the prompt is kept if this fails
         if reply:
             calling = Reply(message=reply, finish_reason=FinishReason.TOOL_CALLS)
             return calling, history.step_results()
@@ -243,27 +261,19 @@ class Run:
         return (
             len(history.pending) < len(history.open_calls)
             or any(self._request.approvals.get(call.id) is True for call in history.pending)
-            or any(ends_run(result, self._tools) for result in history.results.values())
+            or any(ends_run(result, self._asker.tools) for result in history.results.values())
         )
 
     async def _accept_again(self, answer: AssistantMessage) -> bool:
         """Resuming a completed conversation gives its answer again, with no model call."""
         if answer.internal or answer.cut_short:
             return False
-        call_args, text = self._next_call_args(), answer.text
-        if not text.strip() and self.history.closed[-2:-1] == [EMPTY_REPLY]:
-            text = last_text(self.history.closed)
-        attempt = attempt_of(Reply(message=AssistantMessage(text), model=name_of(call_args.model)))
-        call_args = call_args.replace(
-            messages=[message for message in call_args.messages if message is not answer],
-            context=replace(call_args.context, attempts=(attempt,)),
-        )
-        verdict = await judge(self._settings.strategy, call_args, EventLog())
+        closed, text = self.history.closed, answer.text
+        if not text.strip() and closed[-2:-1] == [EMPTY_REPLY]:
+            text = last_text(closed)
+        verdict = await self._asker.judge_again(text, closed, self._context())
         if isinstance(verdict, Accepted):
-            self._text, self._ending = (
-                text,
-                Ending(StopReason.COMPLETED, None, verdict.output),
-            )
+            await self._accept(text, None, verdict.output)
         return isinstance(verdict, Accepted)
 
     # Between steps
@@ -277,7 +287,18 @@ class Run:
         if limit := self.budget.exhausted():
             return self.stop(limit)
         self.budget.spend(steps=1)  # before the call, so that parallel runs cannot overrun together
+        await checkpoint_if_cancelled()
+        await self._deliver(await self._inbox.waiting())
         return True
+
+    async def _deliver(self, waiting: Sequence[Sent]) -> None:
+        """Add sent messages to the history. Their ids go with them, in case this run dies now."""
+        self.has_messages = False
+        if new := {s.id: s.message for s in waiting if s.id not in self.history.delivered}:
+            await self._journal.append(*new.values(), replace(self._record(), delivered=[*new]))
+            self._repeats, self.repetition = Repeats(self.budget.limits.repeats), Repetition()
+        if waiting:
+            await self._inbox.remove(waiting)
 
     def stop(self, reason: StopReason, error: Failure | None = None) -> bool:
         """End the run for this reason, unless the model has answered. Returns False."""
@@ -293,15 +314,10 @@ class Run:
             if result.severity is None and result.error_type:
                 named = self._settings.errors._severity_by_name(result.error_type, result.tool)
                 result = replace(result, severity=named)
-            if ends_run(result, {**self._settings.tools, **self._tools}):
+            if ends_run(result, {**self._settings.tools, **self._asker.tools}):
                 live = {outcome.call.id: outcome.error for outcome in self._outcomes or ()}
-                return live.get(result.tool_call_id) or Failure(
-                    tool=result.tool,
-                    error_type=result.error_type or "",
-                    message=result.content if isinstance(result.content, str) else "",
-                    severity=Severity.UNFIXABLE,
-                    rule="the result was recorded with an unfixable error",
-                )
+                rule = "the result was recorded with an unfixable error"
+                return live.get(result.tool_call_id) or recorded_failure(result, rule)
         return None
 
     # A step
@@ -316,7 +332,7 @@ class Run:
         try:
             await self._events.wait_for_listener()
             try:
-                reply = await self._generate()
+                reply = await self._asker.ask(self.history.closed, self._context)
             except ModelError as error:
                 if error.kind is not ModelErrorKind.INVALID_TOOL_CALL:
                     raise
@@ -333,84 +349,67 @@ class Run:
                     message = replace(message, tool_calls=(), state=None)
             if not message.tool_calls:
                 return await self._judge(replace(reply, message=message)), None
-            may_run = self._tools if self._request.tools_allowed and not message.cut_short else {}
+            may_run = (
+                self._asker.tools if self._request.tools_allowed and not message.cut_short else {}
+            )
             message = repair_calls(self.history.with_unique_ids(message), may_run)
             message, refused = await hold_calls(message, may_run, self._context())
         except (asyncio.CancelledError, RunStopped):
-            self._events.append(Discarded("cut_off"))
+            await self._keep_cut_off()
             raise
         await self._append(message)
         self._text = message.text
         kept = reply if message is reply.message else replace(reply, message=message)
         return kept, self._step(message, refused)
 
-    async def _generate(self, refused: tuple[CallArgs, ModelError] | None = None) -> Reply:
-        """After a context overflow, `prepare` gets one chance to make the request smaller."""
-        settings, request = self._settings, await self._prepare(self._next_call_args())
-        if refused and request.messages == refused[0].messages:
-            raise refused[1]
-        try:
-            spend = self.budget.spend
-            return await ask(settings.models, request, settings.fallback, self._events, spend)
-        except ModelError as error:
-            if error.kind is not ModelErrorKind.CONTEXT_OVERFLOW:
-                raise
-            error.args = (f"{error} {_TOO_LONG}",)
-            if refused or not settings.prepare:
-                raise
-            refused = request, error
-        _log.info("context_overflow", action="preparing the request again")
-        self.scope = replace(self.scope, overflows=self.scope.overflows + 1)
-        return await self._generate(refused)
-
-    async def _make_instructions(self) -> None:
-        context = self._context()
-        text = await self._settings.instructions_for(context)
-        self._call_args = self._call_args.replace(instructions=text, context=context)
-
-    def _next_call_args(self) -> CallArgs:
-        new, self._seen = self.history.closed[self._seen :], len(self.history.closed)
-        messages = (*self._call_args.messages, *without_blanks(new))
-        self._call_args = self._call_args.replace(messages=messages, context=self._context())
-        return self._call_args
-
-    async def _prepare(self, call_args: CallArgs) -> CallArgs:
-        request, self._tools = await self._settings.prepared(call_args)
-        if not self._request.tools_allowed and request.tools:
-            return request.replace(tool_choice="none")
-        return request
-
     async def _judge(self, reply: Reply) -> Reply:
-        strategy, closed = self._settings.strategy, self.history.closed
-        if not reply.message.cut_short and (
-            problem := missed_call(reply, self._call_args, self._tools)
-        ):
+        asker, answer, closed = self._asker, reply.message, self.history.closed
+        if not answer.cut_short and (problem := missed_call(reply, asker.call_args, asker.tools)):
             self._events.append(Discarded())
             return await self._report_failed_call(reply, problem)
-        answer = reply.message
-        if strategy is None and is_missing_answer(reply, closed):
+        if self._settings.strategy is None and is_missing_answer(reply, closed):
             if closed[-1] != EMPTY_REPLY or not (text := last_text(closed)):
                 return await self._report_empty(reply)
             reply = replace(reply, message=replace(answer, text=text))
-        earlier, output = self.attempts, None
-        self.attempts = (*earlier, attempt_of(reply))
-        if reply.finish_reason is not FinishReason.REFUSAL:
-            call_args = self._call_args.replace(context=self._context())
-            verdict = await judge(strategy, call_args, self._events)
-            if not isinstance(verdict, Accepted):
-                await self._append(*verdict.added)
-                self._call_args, self._seen = verdict.call_args, len(self.history.closed)
-                return replace(reply, message=replace(reply.message, internal=True))
-            self.attempts, output = (*earlier, attempt_of(reply, accepted=True)), verdict.output
+        verdict = await asker.judge(reply, self._context())
+        if not isinstance(verdict, Accepted):
+            await self._append(*verdict.added)
+            return replace(reply, message=replace(reply.message, internal=True))
         await self._append(answer)
-        self._text, cut = reply.message.text, CUT_SHORT.get(reply.finish_reason)
-        self._ending = Ending(cut) if cut else Ending(StopReason.COMPLETED, None, output)
+        await self._accept(reply.message.text, CUT_SHORT.get(reply.finish_reason), verdict.output)
         return reply
+
+    async def _accept(self, text: str, cut_short: StopReason | None, output: Any) -> None:
+        """The run ends on this answer, unless a message has been sent to it meanwhile."""
+        self._text = text
+        while not cut_short and not await self._inbox.close():
+            waiting = await self._inbox.waiting()
+            if any(sent.id not in self.history.delivered for sent in waiting):
+                self.has_messages = True
+                return
+            if not waiting:  # the lease is lost, which the last write reports
+                break
+            await self._inbox.remove(waiting)
+        self._ending = (
+            Ending(cut_short) if cut_short else Ending(StopReason.COMPLETED, None, output)
+        )
+
+    async def _keep_cut_off(self) -> None:
+        """After `cancel()`, the text that was streamed stays. Otherwise it is discarded."""
+        draft = self._events.draft
+        if self._cancelled and (text := draft.text.since(0)).strip():
+            thinking = draft.thinking.since(0)
+            await self._append(
+                AssistantMessage(text, thinking=thinking, cut_short=FinishReason.LENGTH)
+            )
+            self._text = text
+        else:
+            self._events.append(Discarded("cut_off"))
 
     async def _report_failed_call(self, reply: Reply, problem: str) -> Reply:
         """The model tried to call a tool, but no usable call arrived. It can fix that."""
         mistake = outcomes.invalid_arguments(ToolCall(name="a tool"), problem)
-        self.repetition = self._repeats.observe([mistake], self._tools)
+        self.repetition = self._repeats.observe([mistake], self._asker.tools)
         text = f"Your tool call was rejected. {mistake.result.content}"
         await self._append(UserMessage(text, internal=True))
         _log.info("tool_call_rejected", error=mistake.result.content)
@@ -427,7 +426,7 @@ class Run:
         return replace(reply, message=replace(reply.message, internal=True))
 
     def _step(self, message: AssistantMessage, refused: Mapping[str, ToolFinished]) -> Step:
-        own, declared = self._settings.tools, self._tools
+        own, declared = self._settings.tools, self._asker.tools
         return Step(
             reply=message,
             declared=declared,
@@ -456,17 +455,22 @@ class Run:
 
     # What the state looks like from outside
 
+    @property
+    def attempts(self) -> tuple[Attempt, ...]:
+        return self._asker.attempts
+
     def _context(self) -> Context:
         return Context(
             deps=self._request.deps,
             usage=self.budget.usage,
-            attempts=self.attempts,
+            attempts=self._asker.recent_attempts,
+            run_id=self.scope.run_id,
             _scope=self.scope,
         )
 
     def _result(self) -> RunResult[Any]:
         ending, pending = self._ending or Ending(StopReason.STOPPED), self.history.pending
-        if pending and ending.reason is not StopReason.UNFIXABLE_ERROR:
+        if pending and ending.reason not in (StopReason.UNFIXABLE_ERROR, StopReason.CANCELLED):
             ending = Ending(StopReason.AWAITING_APPROVAL)
         return RunResult(
             stop_reason=ending.reason,
@@ -476,6 +480,7 @@ class Run:
             attempts=self.attempts,
             error=ending.error,
             pending=pending,
+            run_id=self.scope.run_id,
             _output=ending.output,
         )
 
@@ -492,10 +497,12 @@ class Run:
     async def _append(self, *entries: Entry) -> None:
         await self._journal.append(*entries, self._record())
 
-    async def _store_end(self, result: RunResult[Any] | None) -> None:
-        record = replace(self._record(), ended=True)
-        if result:  # a live exception would keep the request's deps for as long as the history
-            error = result.error and replace(result.error, exception=None)
-            record = replace(record, stop_reason=result.stop_reason, error=error)
+    async def _store_end(self, outcome: RunResult[Any] | BaseException) -> None:
+        record = self._record()
+        if isinstance(outcome, RunResult):
+            record = record.stopped(outcome, typed=self._settings.read_output is not None)
+        elif isinstance(outcome, Exception) or not self._events.detached:
+            record = record.failed(outcome)
+        # A started run that a shutdown cancels has not ended: the next start() continues it.
         if self.history.closed:
             await self._journal.record(record)

@@ -28,6 +28,8 @@ class Settings:
     errors: ErrorRegistry
     breaker: CircuitBreaker | None
     strategy: RetryStrategy[Any] | None
+    read_output: Callable[[str], Any] | None
+    """From an accepted text to its output, if the strategy only validates a type."""
     limits: Limits
     fallback: tuple[str | Model, ...]
     parallel_tools: bool

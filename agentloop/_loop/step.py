@@ -115,6 +115,6 @@ class StepRunner:
             self.events.append(outcome)
 
     def _announce(self, call: ToolCall) -> None:
-        if self.events.has_readers and call.id not in self._announced:
+        if call.id not in self._announced:
             self._announced.add(call.id)
             self.events.append(ToolStarted(call))

@@ -41,10 +41,9 @@ async def ask(
     """Get one reply, and pass what it cost to `spend`, even if it failed."""
     if request.context.attempts:
         await checkpoint()  # a model and a strategy that never wait must not starve the event loop
+    emit = events.emit if events.has_readers or events.published else None
     try:
-        reply = await models.generate(
-            request, fallback, events.emit if events.has_readers else None
-        )
+        reply = await events.unless_listener_fails(models.generate(request, fallback, emit))
     except ModelError as error:
         spend(error.usage)
         raise

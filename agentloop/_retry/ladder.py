@@ -108,9 +108,15 @@ def strategy_and_schema(
             )
         check = output_type_of(output_type)
         return strategy or Ladder(check, SelfCorrect(), SelfCorrect()), check.schema
+    reader = output_reader(strategy)
+    return strategy, reader.schema if reader else None
+
+
+def output_reader(strategy: RetryStrategy[Any] | None) -> OutputType | None:
+    """What turns an accepted text into its output, if that needs none of the user's functions."""
     if isinstance(strategy, Ladder) and isinstance(strategy._check, OutputType):
-        return strategy, strategy._check.schema
-    return strategy, None
+        return strategy._check
+    return None
 
 
 def switched_models(strategy: RetryStrategy[Any] | None) -> Iterator[str | Model]:

@@ -127,7 +127,11 @@ async def get_response(
         effort=effort,
         output_schema=schema,
         provider_options=provider_options or {},
-        context=Context(deps=context.deps if context and deps is None else deps, _scope=scope),
+        context=Context(
+            deps=context.deps if context and deps is None else deps,
+            run_id=scope.run_id if scope else None,
+            _scope=scope,
+        ),
     )
     async with AsyncExitStack() as stack:
         if client is None and scope is None:

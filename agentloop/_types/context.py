@@ -32,5 +32,6 @@ class Context(Generic[DepsT]):
     attempts: tuple[Attempt, ...] = ()
     call_id: str | None = None
     """In a tool, the call's id. It survives a crash, so it serves as an idempotency key."""
+    run_id: str | None = None
     _scope: object = field(default=None, repr=False, compare=False)
     """A `RunScope`, whose definition needs this class. Read it with `scope_of`."""

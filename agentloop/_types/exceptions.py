@@ -7,6 +7,7 @@ AgentLoopError
 ├── ConversationBusy    another run holds the conversation
 ├── InvalidHistory      messages that no provider would accept (also a ValueError)
 ├── CannotResume        an unknown approval, or nothing to resume (also a ValueError)
+├── RunInterrupted      the worker of a followed run died or shut down
 ├── StoreError          a store could not be read or written
 ├── FixableError      ┐
 ├── TransientError    ├ raised by tools, to state their own severity
@@ -114,6 +115,10 @@ class InvalidHistory(AgentLoopError, ValueError):
 
 class CannotResume(AgentLoopError, ValueError):
     """An approval matches no held call, or there is nothing to resume. Often a client error."""
+
+
+class RunInterrupted(AgentLoopError):
+    """The worker of a followed run died or shut down. `start()` resumes the run."""
 
 
 class StoreError(AgentLoopError):

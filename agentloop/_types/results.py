@@ -33,6 +33,7 @@ class RunResult(Generic[OutputT]):
     """The failure that ended the run."""
     pending: tuple[ToolCall, ...] = ()
     """The calls that await approval."""
+    run_id: str = ""
     _output: Any = field(default=None, repr=False)
 
     @property
@@ -51,7 +52,7 @@ class RunResult(Generic[OutputT]):
         """The outcome as JSON values. For the history, use `dump_messages`."""
         return {
             "stop_reason": self.stop_reason.value,
-            "output": _jsonable(self._output),
+            "output": jsonable(self._output),
             "text": self.text,
             "usage": asdict(self.usage),
             "error": self.error and self.error.to_dict(),
@@ -59,7 +60,7 @@ class RunResult(Generic[OutputT]):
         }
 
 
-def _jsonable(output: object) -> Any:
+def jsonable(output: object) -> Any:
     if isinstance(output, str):
         return output
     try:

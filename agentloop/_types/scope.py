@@ -1,6 +1,6 @@
 """The internal interface of a run: what the client, compaction and tracing can use."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, cast
 
@@ -72,6 +72,10 @@ class RunScope:
     tracer: Tracer | None
     notes: dict[object, Any]
     """Lasts as long as the Conversation object. A `prepare` function keeps its state here."""
+    summaries: Mapping[str, str]
+    """The summaries that are stored with the conversation, by a hash of what they cover."""
+    keep_summary: Callable[[str, str], None]
+    """Stores one with the run's next write."""
     confirm_lease: Callable[[], Awaitable[None]]
     """Raises if another worker has taken the conversation over."""
     depth: int

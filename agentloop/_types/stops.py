@@ -4,7 +4,7 @@ from dataclasses import InitVar, asdict, dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from agentloop._types.messages import FinishReason
+from agentloop._types.messages import FinishReason, ToolResult
 from agentloop._types.severity import Severity
 
 
@@ -23,9 +23,15 @@ class StopReason(StrEnum):
     REFUSED = "refused"
     AWAITING_APPROVAL = "awaiting_approval"
     STOPPED = "stopped"
+    CANCELLED = "cancelled"
 
 
-ORDINARY = StopReason.COMPLETED, StopReason.AWAITING_APPROVAL, StopReason.STOPPED
+ORDINARY = (
+    StopReason.COMPLETED,
+    StopReason.AWAITING_APPROVAL,
+    StopReason.STOPPED,
+    StopReason.CANCELLED,
+)
 """The stops that logs, traces and front ends do not report as errors."""
 CUT_SHORT = {FinishReason.LENGTH: StopReason.TRUNCATED, FinishReason.REFUSAL: StopReason.REFUSED}
 """How a run ends on an answer that did not end normally."""
@@ -89,9 +95,21 @@ _EXPLANATIONS = {
     StopReason.REFUSED: "the model or its provider declined to answer. See the result's text",
     StopReason.AWAITING_APPROVAL: "a tool call needs a decision. Call resume(approvals={id: True})",
     StopReason.STOPPED: "the conversation's _handle_continue_conversation returned False",
+    StopReason.CANCELLED: "cancel() was called. Call resume() or start() to continue",
 }
 
 
 def explain(reason: StopReason, error: Failure | None = None) -> str:
     summary = f"The run stopped as {reason}: {_EXPLANATIONS[reason]}."
     return summary if error is None else f"{summary}\n{error}"
+
+
+def recorded_failure(result: ToolResult, rule: str) -> Failure:
+    """What a history tells of a failed call."""
+    return Failure(
+        tool=result.tool,
+        error_type=result.error_type or "",
+        message=result.content if isinstance(result.content, str) else "",
+        severity=result.severity or Severity.FIXABLE,
+        rule=rule,
+    )

@@ -209,7 +209,7 @@ class _Translator:
         if result.pending:
             interrupts = [_interrupt(call) for call in result.pending]
             finished["outcome"] = {"type": "interrupt", "interrupts": interrupts}
-        elif result.stop_reason is StopReason.STOPPED and self._versioned:
+        elif result.stop_reason is not StopReason.COMPLETED and self._versioned:
             finished["outcome"] = {"type": "cancelled"}
         yield finished
 

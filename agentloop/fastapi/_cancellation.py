@@ -11,7 +11,7 @@ from fastapi.exception_handlers import http_exception_handler
 from starlette.exceptions import HTTPException as StarletteHTTPException
 from starlette.types import Receive
 
-from agentloop._loop.handle import running_tasks
+from agentloop._loop.handle import running
 from agentloop.fastapi._problems import SHUTTING_DOWN, problem_response
 
 T = TypeVar("T")
@@ -54,17 +54,32 @@ async def cancel_on_disconnect(request: Request, run: Awaitable[T]) -> T:
     raise HTTPException(CLIENT_CLOSED, "The client closed the connection.")
 
 
-async def wait_for_runs() -> None:
+async def wait_for_runs(timeout: float | None = None) -> None:
     """Return once every run on this event loop has ended. Await it as a lifespan shuts down.
 
     A server whose grace period is over cancels its requests and exits without waiting for them.
     This gives an `idempotent=False` call the time to finish and be recorded.
+
+    Args:
+        timeout: Seconds after which started runs are interrupted, as they are if this wait is
+            cancelled. Any worker can resume them with `start()`.
     """
+    if not (timeout is None or (isinstance(timeout, int | float) and timeout >= 0)):
+        raise ValueError(f"timeout is {timeout!r}. Pass a number of seconds, or None.")
     loop = asyncio.get_running_loop()
-    while busy := [
-        f for f in (*running_tasks, *_requests) if f.get_loop() is loop and not f.done()
-    ]:
-        await asyncio.wait(busy)
+
+    async def wait() -> None:
+        while busy := [f for f in (*running, *_requests) if f.get_loop() is loop and not f.done()]:
+            await asyncio.wait(busy)
+
+    try:
+        with anyio.move_on_after(timeout):
+            await wait()
+    finally:
+        here = [handle for task, handle in [*running.items()] if task.get_loop() is loop]
+        with anyio.CancelScope(shield=True):
+            await asyncio.gather(*(handle.cancel() for handle in here if handle.events.detached))
+    await wait()
 
 
 async def watch_for_disconnect(receive: Receive, scope: anyio.CancelScope) -> None:

@@ -17,6 +17,7 @@ from agentloop._types.exceptions import (
     ModelError,
     ModelErrorKind,
     RetriesExhausted,
+    RunInterrupted,
     RunStopped,
     StoreError,
 )
@@ -32,6 +33,7 @@ _BY_EXCEPTION: dict[type[Exception], _ProblemType] = {
     ModelError: (502, "model_error", "The request to the model failed."),
     RetriesExhausted: (502, "retries_exhausted", "The model gave no acceptable answer."),
     ConversationBusy: (409, "conversation_busy", "This conversation has a run in progress."),
+    RunInterrupted: (503, "run_interrupted", "The run was interrupted. It can be resumed."),
     StoreError: (503, "store_error", "The conversation could not be read or saved."),
     CannotResume: (422, "cannot_resume", "This conversation has no such call or run to resume."),
     InvalidHistory: (422, "invalid_history", "The messages are not a usable conversation."),
@@ -65,6 +67,7 @@ _BY_STOP_REASON: dict[StopReason, tuple[int, str]] = {
     StopReason.TIME_LIMIT: (504, "The run reached its time limit."),
     StopReason.REFUSED: (422, "The model declined to answer."),
     StopReason.AWAITING_APPROVAL: (409, "A tool call awaits approval."),
+    StopReason.CANCELLED: (409, "The run was cancelled."),
 }
 
 
@@ -72,7 +75,7 @@ def add_exception_handlers(app: FastAPI, *, show: Show = ()) -> None:
     """Answer agentloop's exceptions with the right status and an `application/problem+json` body.
 
     This covers `RunStopped`, `ModelError`, `RetriesExhausted`, `ConversationBusy`, `StoreError`,
-    `CannotResume` and `InvalidHistory`. A handler that the app has for one of them is kept.
+    `RunInterrupted`, `CannotResume` and `InvalidHistory`. The app's own handlers for them are kept.
 
     Args:
         app: The application.

@@ -12,6 +12,7 @@ from fastapi.sse import format_sse_event
 from starlette.background import BackgroundTask
 from starlette.types import Message, Receive, Scope, Send
 
+from agentloop._loop.follower import Follower
 from agentloop._loop.handle import EventStream
 from agentloop._types.events import Event
 from agentloop.fastapi._cancellation import (
@@ -44,7 +45,9 @@ class RunResponse(StreamingResponse):
     `response_class=RunResponse`.
 
     Args:
-        events: `agent.stream(...)` or `conversation.stream(...)`, not yet entered.
+        events: `agent.stream(...)` or `conversation.stream(...)`, not yet entered. Or
+            `conversation.follow(after=last_event_id)`: each event then has an `id`, a disconnect
+            cancels nothing, and with nothing to send the status is 204.
         show: What the client sees besides text, tool names and outcomes: any of "thinking",
             "arguments", "results", "errors", "output" and "usage".
         heartbeat: Seconds of silence after which a comment is sent, to prevent proxy timeouts.
@@ -80,7 +83,10 @@ class RunResponse(StreamingResponse):
 
     def _encode(self, event: Event) -> bytes:
         visible = visible_event(event, self._shown)
-        return format_sse_event(event=event.type, data_str=to_json(visible)) if visible else b""
+        if not visible:
+            return b""
+        id = self._events.cursor if isinstance(self._events, Follower) else None
+        return format_sse_event(event=event.type, data_str=to_json(visible), id=id)
 
     def _encode_problem(self, problem: Problem) -> bytes:
         return format_sse_event(event="error", data_str=to_json({"type": "error", **problem}))
@@ -110,8 +116,11 @@ class RunResponse(StreamingResponse):
                 with suppress(_ClientDisconnected, OSError):
                     if writer.started:
                         await writer.write(b"", last=True)
-                    else:  # middleware expects a response, even with nobody to read it
-                        await Response(status_code=CLIENT_CLOSED)(scope, receive, send)
+                    else:
+                        # A 204 tells an EventSource not to reconnect. And middleware expects a
+                        # response even if the client has left.
+                        status = 204 if writer.complete else CLIENT_CLOSED
+                        await Response(None, status, _UNBUFFERED)(scope, receive, send)
             elif not writer.started and _should_raise(error, scope):
                 raise error
             else:
@@ -129,9 +138,12 @@ class RunResponse(StreamingResponse):
             group.start_soon(writer.keep_alive, self._heartbeat, group.cancel_scope)
             try:
                 async with self._events as events:
+                    if isinstance(events, Follower) and events.is_waiting:
+                        await writer.write(_HEARTBEAT)  # its next event may be a long way off
                     async for event in events:
                         if chunk := self._encode(event):
                             await writer.write(chunk)
+                writer.complete = True
             except _ClientDisconnected:
                 pass
             except Exception as error:
@@ -156,7 +168,7 @@ class _ResponseWriter:
     """Writes one response. The headers are sent with the first bytes of the body."""
 
     def __init__(self, send: Send, start: Message) -> None:
-        self.started = False
+        self.started = self.complete = False
         self._send = send
         self._start = start
         self._lock = asyncio.Lock()

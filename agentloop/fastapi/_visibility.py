@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable
 from typing import Any, Literal, TypeAlias, get_args
 
-from agentloop._loop.conversation import Conversation
+from agentloop._loop.conversation import Conversation, history_of
+from agentloop._loop.history import History
 from agentloop._types.content import text_of
 from agentloop._types.events import (
     Discarded,
@@ -17,6 +18,7 @@ from agentloop._types.events import (
 )
 from agentloop._types.messages import (
     AssistantMessage,
+    FinishReason,
     Message,
     ToolCall,
     ToolResult,
@@ -25,12 +27,15 @@ from agentloop._types.messages import (
     is_blank,
 )
 from agentloop._types.results import RunResult
+from agentloop._types.stops import StopReason
 
 Detail: TypeAlias = Literal["thinking", "arguments", "results", "errors", "output", "usage"]
 Show: TypeAlias = Detail | Collection[Detail]
 Shown: TypeAlias = frozenset[str]
 
 _NOT_FAILURES = {"Denied": "denied", "Skipped": "skipped", "Interrupted": "interrupted"}
+_EVIDENT = StopReason.COMPLETED, StopReason.AWAITING_APPROVAL
+"""A transcript shows these stops by its last entry alone."""
 
 
 def parse_show(show: Show) -> Shown:
@@ -103,25 +108,32 @@ def transcript(
     `tool_calls`, shaped as in `RunResponse`'s events. A call with no result yet has the `outcome`
     "awaiting_approval" or "running". Internal messages, such as rejected replies, are left out.
 
+    If a run stopped with no answer and no pending call, its last entry has a `stop_reason`, which
+    is "failed" for an exception. A reply that was cancelled or truncated has `cut_off`.
+
     Args:
         history: A conversation, loaded if it is stored, or its messages. Messages alone cannot
-            tell a call that has been approved and is running from one that still waits.
+            tell a call that has been approved and is running from one that still waits,
+            or why a run stopped.
         show: What else to include, as for `RunResponse`.
     """
     shown = parse_show(show)
     if isinstance(history, Conversation):
         messages, waiting = history.messages, {call.id for call in history.pending}
+        stops = _stops(history_of(history))
     else:
-        messages, waiting = tuple(history), None
+        messages, waiting, stops = tuple(history), None, {}
     entries: list[dict[str, Any]] = []
     calls: dict[str, dict[str, Any]] = {}
-    for message in messages:
+    for count, message in enumerate(messages, 1):
         if message.internal or is_blank(message):
-            continue
-        if isinstance(message, UserMessage):
+            pass
+        elif isinstance(message, UserMessage):
             entries.append({"role": "user", "content": text_of(message.content)})
         elif isinstance(message, AssistantMessage):
             entries.append(entry := {"role": "assistant", "content": message.text})
+            if message.cut_short is FinishReason.LENGTH:
+                entries[-1]["cut_off"] = True
             if message.thinking and "thinking" in shown:
                 entry["thinking"] = message.thinking
             for call in message.tool_calls:
@@ -133,4 +145,17 @@ def transcript(
         elif isinstance(message, ToolResultMessage):
             for result in message.results:
                 calls.get(result.tool_call_id, {}).update(visible_outcome(result, shown))
+        if entries and count in stops:
+            entries[-1].pop("stop_reason", None)  # a later run took over from that stop
+            entries[-1] |= {"stop_reason": stops[count]} if stops[count] else {}
     return entries
+
+
+def _stops(history: History) -> dict[int, str | None]:
+    """Why each run stopped, by the number of messages at its end. None if that is evident."""
+    stops: dict[int, str | None] = {}
+    for id, trail in history.trails.items():
+        run = history.runs[id]
+        reason = run.ending or ("failed" if run.ended else None)
+        stops[trail.end] = None if reason in (None, *_EVIDENT) else str(reason)
+    return stops

@@ -5,7 +5,7 @@ Every operation is atomic, and safe to repeat if its reply was lost.
 
 import asyncio
 import hashlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any, Protocol, TypeAlias, TypeVar
@@ -30,16 +30,6 @@ class Claim:
     seconds: float
 
 
-@dataclass(frozen=True, slots=True)
-class Filter:
-    """Which conversations to scan."""
-
-    tenant: str | None
-    """None for those of every tenant, and of none."""
-    since: float
-    """The earliest time of the last write."""
-
-
 class Database(Protocol):
     async def take(self, claim: Claim, tenant: str, id: str) -> float | None:
         """Take the lease and return None, or return the seconds left on another writer's lease."""
@@ -58,10 +48,16 @@ class Database(Protocol):
 
     async def ids(self, tenant: str, limit: int, offset: int) -> Sequence[str]: ...
 
-    async def count(self, filter: Filter) -> int: ...
+    async def has_relay_tables(self, create: bool) -> bool:
+        """Whether the inbox and delta tables can be used. Creating them is atomic."""
 
-    async def page(self, filter: Filter, after: bytes, size: int) -> Sequence[Row]:
-        """The key, tenant and id of the next conversations, in the order of their keys."""
+    async def query(self, statement: str, values: Mapping[str, object]) -> list[Row]:
+        """Run SQL with `:name` parameters. `:now` is the database's time. No tables, no rows."""
+
+    async def change(
+        self, statement: str, values: Mapping[str, object], *, durable: bool = False
+    ) -> int:
+        """Run an INSERT, UPDATE or DELETE in the same way, and return how many rows it changed."""
 
     async def close(self) -> None: ...
 

@@ -22,8 +22,17 @@ class DatabaseLease:
     """An expired lease stays valid until another writer takes it and so replaces its token."""
 
     def __init__(
-        self, database: Database, tenant: str, id: str, *, seconds: float, timeout: float
+        self,
+        database: Database,
+        claims: dict[bytes, Claim],
+        tenant: str,
+        id: str,
+        *,
+        seconds: float,
+        timeout: float,
     ) -> None:
+        """The claim is in `claims` for as long as it is held."""
+        self._claims = claims
         self.records: Sequence[str] = ()
         self._database = database
         self._tenant, self._id = tenant, id
@@ -36,6 +45,7 @@ class DatabaseLease:
     async def held(self) -> AsyncIterator["DatabaseLease"]:
         await self._take()
         renewing = asyncio.create_task(self._keep_renewed(), name="agentloop lease")
+        self._claims[self._claim.key] = self._claim
         try:
             self.records = await retry_during_outage(
                 lambda: self._database.read(self._claim.key), self._timeout
@@ -44,6 +54,8 @@ class DatabaseLease:
             yield self
         finally:
             renewing.cancel()
+            if self._claims.get(self._claim.key) is self._claim:
+                del self._claims[self._claim.key]
             with anyio.CancelScope(shield=True):
                 await asyncio.wait((renewing,))
                 await self._release()

@@ -4,12 +4,13 @@ Each write is one statement outside any transaction, so a worker that stalls hol
 are timed by the server's clock alone.
 """
 
-from collections.abc import Sequence
-from dataclasses import asdict
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from agentloop._types.exceptions import missing_extra
-from agentloop.stores._database import VERSION, Claim, Filter, Row, check_version
+from agentloop.stores._database import VERSION, Claim, Row, check_version
 from agentloop.stores._store import DatabaseStore, check_seconds
 
 if TYPE_CHECKING:
@@ -35,6 +36,24 @@ DO $$ BEGIN
 EXCEPTION WHEN duplicate_table THEN
     IF to_regclass('agentloop_format') IS NULL THEN RAISE; END IF;
 END $$"""
+# These are additions to version 1, so workers of earlier releases can share the database.
+_CREATE_RELAY = """
+DO $$ BEGIN
+    PERFORM pg_advisory_xact_lock(hashtext('agentloop_format'));
+    CREATE TABLE agentloop_inboxes (
+        key bytea PRIMARY KEY REFERENCES agentloop_conversations ON DELETE CASCADE,
+        token text NOT NULL, run text NOT NULL, cancelled integer NOT NULL, messages text NOT NULL);
+    CREATE TABLE agentloop_deltas (
+        key bytea REFERENCES agentloop_conversations ON DELETE CASCADE,
+        position bigint GENERATED ALWAYS AS IDENTITY,
+        token text NOT NULL, delta text NOT NULL, PRIMARY KEY (key, position));
+EXCEPTION WHEN duplicate_table OR insufficient_privilege THEN NULL;
+END $$"""
+_RELAY_RIGHTS = """
+SELECT count(*) = 8
+FROM unnest(ARRAY['agentloop_inboxes', 'agentloop_deltas']) AS name,
+    unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) AS privilege
+WHERE has_table_privilege(to_regclass(name), privilege)"""
 _FORMAT_TABLE = "SELECT to_regclass('agentloop_format')"
 _TAKE = f"""
 INSERT INTO agentloop_conversations AS held
@@ -67,16 +86,12 @@ _READ = "SELECT record FROM agentloop_records WHERE key = %(key)s ORDER BY posit
 _IDS = """
 SELECT id FROM agentloop_conversations WHERE tenant = %(tenant)s AND written IS NOT NULL
 ORDER BY written DESC, key LIMIT %(limit)s OFFSET %(offset)s"""
-_FILTERED = """
-FROM agentloop_conversations WHERE tenant = coalesce(%(tenant)s, tenant) AND written >= %(since)s"""
-_COUNT = f"SELECT count(*) {_FILTERED}"
-_PAGE = f"SELECT key, tenant, id {_FILTERED} AND key > %(after)s ORDER BY key LIMIT %(size)s"
 
 
 class PostgresStore(DatabaseStore):
     """Conversations in PostgreSQL, which any number of machines can share.
 
-    It needs the `postgres` extra. The first run creates three tables, named `agentloop_*`.
+    It needs the `postgres` extra. The first run creates five tables, named `agentloop_*`.
 
     Args:
         database: A URL or libpq connection string, for which the store opens up to 10 connections
@@ -101,7 +116,7 @@ class PostgresStore(DatabaseStore):
 class _Postgres:
     def __init__(self, pool: "BorrowedPool | OwnPool") -> None:
         self._pool = pool
-        self._checked = False
+        self._checked = self._has_relay = False
 
     async def take(self, claim: Claim, tenant: str, id: str) -> float | None:
         if not await self._has_tables():
@@ -132,12 +147,22 @@ class _Postgres:
     async def ids(self, tenant: str, limit: int, offset: int) -> Sequence[str]:
         return [id for (id,) in await self._select(_IDS, tenant=tenant, limit=limit, offset=offset)]
 
-    async def count(self, filter: Filter) -> int:
-        rows = await self._select(_COUNT, **asdict(filter))
-        return rows[0][0] if rows else 0
+    async def has_relay_tables(self, create: bool) -> bool:
+        if not self._has_relay and await self._has_tables():
+            [(self._has_relay,)] = await self._pool.execute(_RELAY_RIGHTS)
+            if create and not self._has_relay:
+                await self._pool.execute(_CREATE_RELAY)
+                return await self.has_relay_tables(create=False)
+        return self._has_relay
 
-    async def page(self, filter: Filter, after: bytes, size: int) -> Sequence[Row]:
-        return await self._select(_PAGE, **asdict(filter), after=after, size=size)
+    async def query(self, statement: str, values: Mapping[str, object]) -> list[Row]:
+        return await self._select(_for_psycopg(statement), **values)
+
+    async def change(
+        self, statement: str, values: Mapping[str, object], *, durable: bool = False
+    ) -> int:
+        changed = "1" if durable else "set_config('synchronous_commit', 'off', true)"
+        return len(await self.query(f"{statement} RETURNING {changed}", values))
 
     async def close(self) -> None:
         await self._pool.close()
@@ -155,3 +180,8 @@ class _Postgres:
             check_version(version, "This PostgreSQL database")
             self._checked = True
         return self._checked
+
+
+@lru_cache(maxsize=64)
+def _for_psycopg(statement: str) -> str:
+    return re.sub(r":(\w+)", lambda name: _NOW if name[1] == "now" else f"%({name[1]})s", statement)

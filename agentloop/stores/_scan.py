@@ -3,13 +3,18 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from agentloop._types.exceptions import StoreError
-from agentloop.stores._database import Filter, Row, escape, retry_during_outage, unescape
+from agentloop.stores._database import Row, escape, retry_during_outage, unescape
 from agentloop.stores._store import DatabaseStore
 
 _PAGE_SIZE = 500
 _CONCURRENT_READS = 8
+_CHOSEN = (
+    "FROM agentloop_conversations WHERE tenant = coalesce(:tenant, tenant) AND written >= :since"
+)
+_PAGE = f"SELECT key, tenant, id {_CHOSEN} AND key > :after ORDER BY key LIMIT :size"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,10 +34,12 @@ class Scan:
     def __init__(self, store: DatabaseStore, *, since: float = 0) -> None:
         """`since` is a Unix time. Conversations last written before it are left out."""
         self._database, self._timeout = store._database, store._timeout
-        self._filter = Filter(escape(store._tenant) or None, since)
+        self._exchange = store._exchange
+        self._filter: dict[str, Any] = {"tenant": escape(store._tenant) or None, "since": since}
 
     async def count(self) -> int:
-        return await retry_during_outage(lambda: self._database.count(self._filter), self._timeout)
+        rows = await self._exchange.query(f"SELECT count(*) {_CHOSEN}", **self._filter)
+        return rows[0][0] if rows else 0
 
     async def __aiter__(self) -> AsyncIterator[StoredConversation]:
         after = b""
@@ -45,10 +52,8 @@ class Scan:
             after = page[-1][0]
 
     async def _page(self, after: bytes, size: int) -> Sequence[Row]:
-        return await retry_during_outage(
-            lambda: self._database.page(self._filter, after, size),
-            self._timeout,
-            even_if_unreachable=True,
+        return await self._exchange.query(
+            _PAGE, after=after, size=size, patient=True, **self._filter
         )
 
     async def _read(self, key: bytes, tenant: str, id: str) -> StoredConversation:

@@ -4,11 +4,11 @@ import os
 import sqlite3
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from agentloop._types.exceptions import StoreError
-from agentloop.stores._database import VERSION, Claim, Filter, Outage, Row, check_version
+from agentloop.stores._database import VERSION, Claim, Outage, Row, check_version
 from agentloop.stores._sqlite_connection import MEMORY, SQLiteConnection
 from agentloop.stores._store import DatabaseStore
 
@@ -25,8 +25,22 @@ _TABLES = (
         key BLOB NOT NULL, position INTEGER NOT NULL, record TEXT NOT NULL,
         PRIMARY KEY (key, position))""",
 )
+# These are additions to version 1, so workers of earlier releases can share the file.
+_RELAY_TABLES = (
+    """CREATE TABLE IF NOT EXISTS agentloop_inboxes (
+        key BLOB PRIMARY KEY, token TEXT NOT NULL, run TEXT NOT NULL, cancelled INTEGER NOT NULL,
+        messages TEXT NOT NULL)""",
+    """CREATE TABLE IF NOT EXISTS agentloop_deltas (
+        position INTEGER PRIMARY KEY AUTOINCREMENT, key BLOB NOT NULL, token TEXT NOT NULL,
+        delta TEXT NOT NULL)""",
+    "CREATE INDEX IF NOT EXISTS agentloop_deltas_key ON agentloop_deltas (key, position)",
+    """CREATE TRIGGER IF NOT EXISTS agentloop_cascade AFTER DELETE ON agentloop_conversations BEGIN
+        DELETE FROM agentloop_records WHERE key = old.key;
+        DELETE FROM agentloop_inboxes WHERE key = old.key;
+        DELETE FROM agentloop_deltas WHERE key = old.key;
+    END""",
+)
 _HELD = "key = ? AND token = ?"
-_FILTERED = "FROM agentloop_conversations WHERE tenant = coalesce(?, tenant) AND written >= ?"
 _LOCKED = sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL
 _ADVICE = {
     sqlite3.SQLITE_FULL: "Free some space on its disk, then resume.",
@@ -59,7 +73,7 @@ class _SQLite:
     def __init__(self, path: str) -> None:
         self._path = path if path == MEMORY else os.path.abspath(os.path.expanduser(path))
         self._connection = SQLiteConnection(self._path)
-        self._has_tables = False
+        self._has_tables = self._has_relay = False
         weakref.finalize(self, self._connection.discard).atexit = False
 
     async def take(self, claim: Claim, tenant: str, id: str) -> float | None:
@@ -135,22 +149,36 @@ class _SQLite:
         )
         return [id for (id,) in await self._select(query, tenant, limit, offset)]
 
-    async def count(self, filter: Filter) -> int:
-        rows = await self._select(f"SELECT count(*) {_FILTERED}", filter.tenant, filter.since)
-        return rows[0][0] if rows else 0
+    async def has_relay_tables(self, create: bool) -> bool:
+        if not self._has_relay:
+            found = "SELECT 1 FROM sqlite_master WHERE name = 'agentloop_cascade'"
+            self._has_relay = bool(await self._select(found))
+        if create and not self._has_relay:
+            self._has_relay = bool(await self._write(lambda db: [*map(db.execute, _RELAY_TABLES)]))
+        return self._has_relay
 
-    async def page(self, filter: Filter, after: bytes, size: int) -> Sequence[Row]:
-        query = f"SELECT key, tenant, id {_FILTERED} AND key > ? ORDER BY key LIMIT ?"
-        return await self._select(query, filter.tenant, filter.since, after, size)
+    async def query(self, statement: str, values: Mapping[str, object]) -> list[Row]:
+        return await self._read(lambda db: db.execute(statement, {**values, "now": time.time()}))
+
+    async def change(
+        self, statement: str, values: Mapping[str, object], *, durable: bool = False
+    ) -> int:
+        def change(db: sqlite3.Connection) -> int:
+            return db.execute(statement, {**values, "now": time.time()}).rowcount
+
+        return await self._write(change, durable=durable)
 
     async def close(self) -> None:
         def close() -> None:
             self._connection.close()
-            self._has_tables = False
+            self._has_tables = self._has_relay = False
 
         await self._run(close)
 
     async def _select(self, query: str, *values: object) -> list[Row]:
+        return await self._read(lambda db: db.execute(query, values))
+
+    async def _read(self, query: Callable[[sqlite3.Connection], sqlite3.Cursor]) -> list[Row]:
         def select() -> list[Row]:
             """Reading creates neither the file nor the tables."""
             if not self._connection.exists():
@@ -158,7 +186,7 @@ class _SQLite:
             db = self._connection.open()
             if not (self._has_tables or _has_tables(db, self._path)):
                 return []
-            return db.execute(query, values).fetchall()
+            return query(db).fetchall()
 
         return await self._run(select)
 

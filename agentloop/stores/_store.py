@@ -4,10 +4,12 @@ import copy
 import math
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
+from datetime import datetime
 from typing import Self
 
 from agentloop._loop.handle import RunHandle
 from agentloop._loop.records import replay_async
+from agentloop._loop.relay import RelayingStore
 from agentloop._types.messages import Message
 from agentloop._types.store import Lease
 from agentloop.stores._database import (
@@ -18,18 +20,27 @@ from agentloop.stores._database import (
     unescape,
 )
 from agentloop.stores._lease import DatabaseLease
+from agentloop.stores._overview import OVERVIEW, REWIND_TO_START, Overview, overview_from
+from agentloop.stores._relay import DatabaseRelay, Exchange
+from agentloop.stores._relay_sql import SWEEP_DELTAS
 
 MAX_TENANT_CHARS = 256
 """A name of this length still fits in a PostgreSQL index after escaping."""
 _NO_LIMIT = 2**62
+_IDLE = "tenant = :tenant AND written < :before AND expires <= :now"
+# In small batches, so that no lock is held for long.
+_PRUNE = f"""
+DELETE FROM agentloop_conversations
+WHERE {_IDLE} AND key IN (SELECT key FROM agentloop_conversations WHERE {_IDLE} LIMIT 200)"""
 
 
-class DatabaseStore:
+class DatabaseStore(RelayingStore):
     def __init__(self, database: Database, *, lease: float, timeout: float) -> None:
         self._database = database
         self._seconds = check_seconds("lease", lease)
         self._timeout = check_seconds("timeout", timeout)
         self._tenant = ""
+        self._exchange = Exchange(database, self._timeout, self._seconds)
 
     def for_tenant(self, tenant: str) -> Self:
         """A view of one tenant's conversations. It is cheap, and shares the connections.
@@ -60,6 +71,35 @@ class DatabaseStore:
             lambda: self._database.ids(tenant, most, offset), self._timeout
         )
         return [unescape(id) for id in ids]
+
+    async def overview(self, *, limit: int | None = 50, offset: int = 0) -> Sequence[Overview]:
+        """Each conversation's id, title and state, the most recently written first."""
+        rows = await self._exchange.query(
+            OVERVIEW,
+            tenant=escape(self._tenant),
+            limit=_NO_LIMIT if limit is None else _check_count("limit", limit),
+            offset=_check_count("offset", offset),
+            rewind=REWIND_TO_START,
+        )
+        return [overview_from(row) for row in rows]
+
+    async def prune(self, *, before: datetime) -> int:
+        """Delete the conversations that were last written before this time, and return how many.
+
+        A conversation that has a run in progress is kept.
+        """
+        if not isinstance(before, datetime):
+            raise TypeError(f"before is {before!r:.80}. Pass a datetime with a time zone.")
+        if before.utcoffset() is None:
+            raise ValueError("before has no time zone. Start from datetime.now(UTC).")
+        exchange, count = self._exchange, 0
+        if await self.list(limit=1):  # or else there may be no tables, and none should be made
+            if await exchange.has_tables(create=True):
+                await exchange.change(SWEEP_DELTAS)
+            tenant, time = escape(self._tenant), before.timestamp()
+            while deleted := await exchange.change(_PRUNE, tenant=tenant, before=time):
+                count += deleted
+        return count
 
     async def delete(self, id: str) -> bool:
         """Delete a conversation, and return whether it existed.
@@ -95,10 +135,18 @@ class DatabaseStore:
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
 
+    def _relay(self, id: str) -> DatabaseRelay:
+        return DatabaseRelay(self._exchange, conversation_key(self._tenant, id), id)
+
     def _lease(self, id: str) -> DatabaseLease:
         _check_text("A conversation's id", id)
         return DatabaseLease(
-            self._database, self._tenant, id, seconds=self._seconds, timeout=self._timeout
+            self._database,
+            self._exchange.claims,
+            self._tenant,
+            id,
+            seconds=self._seconds,
+            timeout=self._timeout,
         )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
+from agentloop._eventlog import EventLog
 from agentloop._loop.agent import Agent
 from agentloop._loop.conversation import start_run
 from agentloop._loop.run import RunRequest
@@ -48,7 +49,7 @@ def agent_activity(
             run_id=leg.run_id,
         )
         conversation = agent.conversation(id=job.conversation, store=_view(store, job.tenant))
-        return await start_run(conversation, request).result()
+        return await start_run(conversation, request, EventLog(published=True)).result()
 
     @activity.defn(name=ACTIVITY)
     async def run(leg: Leg) -> Outcome:

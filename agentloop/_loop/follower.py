@@ -1,0 +1,238 @@
+"""`Follower`: a run's events, worked out from what is stored and from the reply being written.
+
+A follower keeps no queue. It compares its cursor with the feed, and yields the next event that
+closes the gap. So a stalled one costs no memory and holds nobody up, and one that reconnects is no
+different from one that never left.
+"""
+
+from bisect import bisect_left
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from typing import Any, Self
+
+import anyio
+
+from agentloop._eventlog import Draft
+from agentloop._loop.cursor import Cursor, digest, parse_cursor
+from agentloop._loop.handle import EventStream
+from agentloop._loop.history import RunRecord, Trail, Turn
+from agentloop._loop.non_answers import last_text
+from agentloop._loop.relay import Feed, Relay
+from agentloop._types.events import (
+    Discarded,
+    Event,
+    RunFinished,
+    StepStarted,
+    TextDelta,
+    ThinkingDelta,
+    ToolFinished,
+    ToolStarted,
+)
+from agentloop._types.exceptions import (
+    AgentLoopError,
+    CannotResume,
+    ModelError,
+    RetriesExhausted,
+    RunInterrupted,
+)
+from agentloop._types.results import OutputT, RunResult
+from agentloop._types.stops import StopReason, recorded_failure
+
+
+class Follower(EventStream[OutputT]):
+    def __init__(
+        self,
+        relay: Callable[[], Awaitable[Relay]],
+        after: str | None,
+        read_output: Callable[[str], Any] | None,
+    ) -> None:
+        self._relay, self._after, self._read_output = relay, after or "", read_output
+        self._watching = AsyncExitStack()
+        self._feed: Feed | None = None
+        self._run_id: str | None = None
+        self._at = Cursor(b"")
+        self._checked: object = None
+        """The draft or reply that the cursor's text is known to be the start of."""
+        self._result: RunResult[OutputT] | None = None
+        self._over = self._moved = False
+
+    @property
+    def cursor(self) -> str:
+        return str(self._at) if self._moved else self._after
+
+    @property
+    def result(self) -> RunResult[OutputT]:
+        if self._result is None:
+            raise RuntimeError("No run has finished. Read the events to their end first.")
+        return self._result
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether the run is still going."""
+        return self._feed is not None and self._is_running(self._feed)
+
+    async def __aenter__(self) -> Self:
+        if self._feed:
+            raise RuntimeError("A stream is read once. Call follow() again to read it again.")
+        after = parse_cursor(self._after) if self._after else None
+        async with AsyncExitStack() as stack:
+            feed = await stack.enter_async_context((await self._relay()).watch())
+            runs = _runs(feed)
+            if after is None:
+                last = feed.history.last_run
+                self._go_to(feed.run_id or (last.id if last else None))
+            elif found := [id for id in runs if digest(id) == after.run]:
+                self._run_id, self._at = found[0], after
+                if after.ended:
+                    self._go_to(self._next_run(feed))
+            else:
+                raise CannotResume(
+                    "This cursor is not from a run of this conversation. It belongs to another "
+                    "one, or its run was rewound. Call follow() with no cursor."
+                )
+            self._feed, self._watching = feed, stack.pop_all()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._over = True
+        if self._feed:
+            self._feed.events.wake()
+        with anyio.CancelScope(shield=True):
+            await self._watching.aclose()
+
+    async def __anext__(self) -> Event:
+        if (feed := self._feed) is None:
+            raise RuntimeError("Enter the stream first: async with conversation.follow() as events")
+        while self._run_id and not self._over:
+            running = self._is_running(feed)
+            if event := self._next(feed, running=running):
+                self._at.advance(event)
+                self._moved = True
+                return event
+            if running:
+                await feed.events.change()
+            elif event := self._end(feed):
+                self._at.advance(event)
+                self._moved = self._over = True
+                return event
+        raise StopAsyncIteration
+
+    def _is_running(self, feed: Feed) -> bool:
+        """A run counts as going until its lease is free, so that the next can start at once."""
+        last = feed.history.last_run
+        return not feed.events.closed and self._run_id == (feed.run_id or (last and last.id))
+
+    def _next(self, feed: Feed, *, running: bool) -> Event | None:
+        trail, at = feed.history.trails.get(self._run_id or ""), self._at
+        turns = trail.turns if trail else []
+        draft = feed.events.draft if running and feed.run_id else None
+        index = bisect_left(turns, at.step, key=lambda turn: turn.step)
+        if index < len(turns) and turns[index].step == at.step:
+            if event := self._from_turn(turns[index]):
+                return event
+            index += 1
+        elif index == len(turns) and draft and draft.step == at.step:
+            return self._from_draft(draft)
+        elif at.text or at.thinking:  # what was seen never became a stored reply
+            superseded = index < len(turns) or (draft and draft.step > at.step)
+            if superseded or not running:
+                return Discarded("rejected" if superseded else "cut_off")
+        if index < len(turns):
+            return StepStarted(turns[index].step)
+        return StepStarted(draft.step) if draft and draft.step > at.step else None
+
+    def _from_draft(self, draft: Draft) -> Event | None:
+        at, earlier = self._at, self._checked
+        if draft is not earlier:
+            if earlier is None and draft.text.length < at.text:
+                return None  # the cursor came from a reader that was nearer to the run
+            self._checked = draft
+            replaced = isinstance(earlier, Draft) and (at.text or at.thinking)
+            if replaced or not at.has_seen_start_of(draft.text.since(0)):
+                return Discarded(draft.reason)
+        if draft.thinking.length > at.thinking:
+            return ThinkingDelta(draft.thinking.since(at.thinking))
+        return TextDelta(draft.text.since(at.text)) if draft.text.length > at.text else None
+
+    def _from_turn(self, turn: Turn) -> Event | None:
+        at, reply = self._at, turn.reply
+        if turn.step:
+            if reply is not self._checked:
+                self._checked = reply
+                if not at.has_seen_start_of(reply.text):
+                    return Discarded("cut_off")
+            if len(reply.thinking) > at.thinking and not (at.text or at.finished or at.open_calls):
+                return ThinkingDelta(reply.thinking[at.thinking :])
+            if len(reply.text) > at.text:
+                return TextDelta(reply.text[at.text :])
+        if len(at.open_calls) + at.finished < len(turn.started):
+            done = {result.tool_call_id for result in turn.results[: at.finished]}
+            for id, call in turn.started.items():
+                if id not in done and digest(id, 4) not in at.open_calls:
+                    return ToolStarted(call)
+        if at.finished >= len(turn.results):
+            return None
+        result = turn.results[at.finished]
+        error = recorded_failure(result, "recorded") if result.severity else None
+        return ToolFinished(call=turn.started[result.tool_call_id], result=result, error=error)
+
+    def _end(self, feed: Feed) -> RunFinished | None:
+        """The run's last event. A run that has none is followed by the next, or raises."""
+        record, trail = feed.history.runs.get(id := self._run_id or ""), feed.history.trails.get(id)
+        if record and trail and (reason := record.ending):
+            self._result = self._rebuild(feed, record, trail, reason)
+            return RunFinished(self._result)
+        self._go_to(self._next_run(feed) if trail else None)
+        if self._run_id is None and (feed.error or (record and trail)):
+            raise feed.error or _exception(record)
+        return None
+
+    def _rebuild(
+        self, feed: Feed, record: RunRecord, trail: Trail, reason: StopReason
+    ) -> RunResult[Any]:
+        messages = (*feed.history.closed[: trail.end], *trail.open_results)
+        text, output = trail.turns[-1].reply.text if trail.turns else "", None
+        if reason is StopReason.COMPLETED:
+            text = last_text(messages)
+            output = self._read_output(text) if self._read_output else text
+        return RunResult(
+            stop_reason=reason,
+            text=text,
+            messages=messages,
+            usage=record.usage,
+            attempts=(),
+            error=record.error,
+            pending=trail.pending,
+            run_id=record.id,
+            _output=record.output[0] if record.output else output,
+        )
+
+    def _next_run(self, feed: Feed) -> str | None:
+        runs = _runs(feed)
+        return next(iter(runs[runs.index(self._run_id or "") + 1 :]), None)
+
+    def _go_to(self, run_id: str | None) -> None:
+        if run_id:
+            self._at, self._checked = Cursor(digest(run_id)), None
+        self._run_id = run_id
+
+
+def _runs(feed: Feed) -> list[str]:
+    """In order. The one that holds the conversation may not have written anything yet."""
+    return list(dict.fromkeys(filter(None, [*feed.history.trails, feed.run_id])))
+
+
+def _exception(record: RunRecord | None) -> AgentLoopError:
+    """What a run raised, as far as it was stored."""
+    if not (record and record.ended):
+        return RunInterrupted(
+            "The run stopped before its end, because its worker died or shut down. Call start() "
+            "to resume it."
+        )
+    raised = record.raised or {}
+    message = raised.get("message", "an exception")
+    if kind := raised.get("kind"):
+        return ModelError(message, kind=kind, retry_after=raised.get("retry_after"))
+    if raised.get("type") == "RetriesExhausted":
+        return RetriesExhausted(message)
+    return AgentLoopError(f"The run failed with {message}")

@@ -1,0 +1,163 @@
+"""How a run is reached from outside: by followers, by sent messages and by `cancel`.
+
+The built-in stores relay between processes, through their database. `LocalRelay` serves a
+conversation with no store, or with a store that has only `read` and `lease`.
+"""
+
+import os
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Hashable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from agentloop._eventlog import EventLog
+from agentloop._loop.history import History
+from agentloop._loop.records import replay_async
+from agentloop._types.exceptions import ConversationBusy
+from agentloop._types.messages import UserMessage
+from agentloop._types.store import Store
+
+MAX_WAITING = 32
+"""How many sent messages may wait for a run to take them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sent:
+    """A message for a running agent. Its id is stored with it, so it is never added twice."""
+
+    message: UserMessage
+    id: str = field(default_factory=lambda: os.urandom(16).hex())
+
+
+@dataclass(eq=False)
+class Feed:
+    """What followers read. `events` is open for as long as someone holds the conversation."""
+
+    history: History
+    events: EventLog
+    run_id: str | None = None
+    """The run that holds it, once that is known."""
+    error: Exception | None = None
+    """Why the feed ended early."""
+
+
+class Inbox(Protocol):
+    """The messages that wait for one run."""
+
+    @property
+    def left_over(self) -> Sequence[Sent]:
+        """Those that were sent to an earlier run."""
+
+    async def waiting(self) -> Sequence[Sent]: ...
+
+    async def remove(self, taken: Sequence[Sent]) -> None:
+        """Forget the first messages, which are in the history now."""
+
+    async def close(self) -> bool:
+        """Refuse further messages and return True, unless one is waiting."""
+
+
+class Relay(Protocol):
+    """Reaches whichever run one conversation has."""
+
+    def attach(self, feed: Feed, cancel: Callable[[], None]) -> AbstractAsyncContextManager[Inbox]:
+        """Make a run reachable. Its caller holds the conversation's lease."""
+
+    def watch(self) -> AbstractAsyncContextManager[Feed]: ...
+
+    async def send(self, sent: Sent) -> bool: ...
+
+    async def cancel(self) -> bool: ...
+
+
+class RelayingStore(ABC):
+    """A store that brings its own relay."""
+
+    @abstractmethod
+    def _relay(self, id: str) -> Relay: ...
+
+
+class LocalRelay:
+    """It is also the inbox of each of its runs."""
+
+    def __init__(self, source: History | tuple[Store, str]) -> None:
+        self._source = source
+        self._feed: weakref.ref[Feed] | None = None
+        self._cancel: Callable[[], None] | None = None
+        self._waiting: list[Sent] = []
+        self.left_over: Sequence[Sent] = ()
+
+    @asynccontextmanager
+    async def attach(self, feed: Feed, cancel: Callable[[], None]) -> AsyncIterator[Inbox]:
+        self._feed, self._cancel, self.left_over = weakref.ref(feed), cancel, tuple(self._waiting)
+        try:
+            yield self
+        finally:
+            if self._cancel is cancel:
+                self._cancel = None
+            if not isinstance(self._source, History):
+                (_with_messages.add if self._waiting else _with_messages.discard)(self)
+
+    @asynccontextmanager
+    async def watch(self) -> AsyncIterator[Feed]:
+        history = self._source
+        if not self._live() and not isinstance(history, History):
+            store, id = history
+            history = await replay_async(id, await store.read(id) or ())
+        yield self._live() or idle_feed(history if isinstance(history, History) else History())
+
+    async def send(self, sent: Sent) -> bool:
+        if self._cancel and len(self._waiting) >= MAX_WAITING:
+            raise inbox_full()
+        self._waiting += [sent] if self._cancel else []
+        return self._cancel is not None
+
+    async def cancel(self) -> bool:
+        if self._cancel:
+            self._cancel()
+        return self._cancel is not None
+
+    async def waiting(self) -> Sequence[Sent]:
+        return tuple(self._waiting)
+
+    async def remove(self, taken: Sequence[Sent]) -> None:
+        del self._waiting[: len(taken)]
+
+    async def close(self) -> bool:
+        if not self._waiting:
+            self._cancel = None
+        return not self._waiting
+
+    def _live(self) -> Feed | None:
+        feed = self._feed() if self._feed else None
+        return feed if feed and not feed.events.closed else None
+
+
+_local: weakref.WeakValueDictionary[tuple[object, str], LocalRelay] = weakref.WeakValueDictionary()
+_with_messages: set[LocalRelay] = set()
+"""Keeps a relay alive while it holds messages for the next run."""
+
+
+def relay_for(store: Store | None, conversation_id: str | None, history: History) -> Relay:
+    if store is None or not conversation_id:
+        return LocalRelay(history)
+    if isinstance(store, RelayingStore):
+        return store._relay(conversation_id)
+    key = store if isinstance(store, Hashable) else id(store), conversation_id
+    return _local.setdefault(key, LocalRelay((store, conversation_id)))
+
+
+def idle_feed(history: History) -> Feed:
+    events = EventLog()
+    events.close()
+    return Feed(history, events)
+
+
+def inbox_full() -> ConversationBusy:
+    return ConversationBusy(
+        f"The run already has too many messages waiting (at most {MAX_WAITING}), so this one was "
+        "not accepted. Send it again after the run's next step.",
+        retry_after=1,
+    )

@@ -1,0 +1,84 @@
+"""The statements through which workers reach each other's runs. Both databases accept them.
+
+`agentloop_inboxes` has a row for each run that accepts messages, and keeps it afterwards while any
+are still waiting. `agentloop_deltas` holds the reply that a started run is writing. A row of either
+counts only while its token is that of the conversation's lease.
+"""
+
+from collections.abc import Sequence
+
+_LEASE = "SELECT token FROM agentloop_conversations WHERE key = :key AND expires > :now"
+_OWN = "key = :key AND token = :token"
+
+READ_INBOX = "SELECT messages, cancelled, run FROM agentloop_inboxes WHERE key = :key"
+# A cancellation that a dead run never saw still applies when that run is resumed.
+OPEN_INBOX = f"""
+INSERT INTO agentloop_inboxes
+SELECT key, token, :run, 0, '' FROM agentloop_conversations WHERE {_OWN}
+ON CONFLICT (key) DO UPDATE SET token = excluded.token, run = excluded.run,
+cancelled = CASE agentloop_inboxes.run WHEN excluded.run THEN agentloop_inboxes.cancelled
+ELSE 0 END"""
+SEND = f"""
+UPDATE agentloop_inboxes SET messages = messages || :line
+WHERE key = :key AND token = ({_LEASE}) AND length(messages) <= :room
+AND length(messages) - length(replace(messages, :newline, '')) < :most"""
+IS_OPEN = f"SELECT 1 FROM agentloop_inboxes WHERE key = :key AND token = ({_LEASE})"
+CANCEL = f"UPDATE agentloop_inboxes SET cancelled = 1 WHERE key = :key AND token = ({_LEASE})"
+REMOVE_MESSAGES = f"""
+UPDATE agentloop_inboxes SET messages = substr(messages, CAST(:size AS integer) + 1)
+WHERE {_OWN} AND substr(messages, 1, 32) = :first"""
+CLOSE_INBOX = f"DELETE FROM agentloop_inboxes WHERE {_OWN} AND messages = ''"
+
+DELETE_DELTAS = f"""
+DELETE FROM agentloop_deltas WHERE key = :key AND (token = :token OR :token = ({_LEASE}))"""
+SWEEP_DELTAS = """
+DELETE FROM agentloop_deltas WHERE NOT EXISTS (
+    SELECT 1 FROM agentloop_conversations AS held WHERE held.key = agentloop_deltas.key
+    AND held.token = agentloop_deltas.token AND held.expires > :now)"""
+
+LEASE, RECORD, DELTA = range(3)
+"""The kinds of row that `poll` selects."""
+
+
+def publish(rows: Sequence[tuple[bytes, str, str]]) -> tuple[str, dict[str, object]]:
+    """Insert rows of key, token and delta."""
+    listed, values = _values(rows, "{}", "CAST({} AS text)", "CAST({} AS text)")
+    return (
+        f"""
+WITH given (key, token, delta) AS (VALUES {listed})
+INSERT INTO agentloop_deltas (key, token, delta)
+SELECT given.key, given.token, delta FROM given CROSS JOIN agentloop_conversations AS held
+WHERE held.key = given.key AND held.token = given.token""",
+        values,
+    )
+
+
+def poll(rows: Sequence[tuple[bytes, int, int]]) -> tuple[str, dict[str, object]]:
+    """What is new, given rows of key, records read and last delta read. It is one snapshot."""
+    listed, values = _values(rows, "{}", "CAST({} AS bigint)", "CAST({} AS bigint)")
+    return (
+        f"""
+WITH asked (key, records, deltas) AS (VALUES {listed}),
+held AS (
+    SELECT asked.key, token, deltas FROM asked CROSS JOIN agentloop_conversations AS c
+    WHERE c.key = asked.key AND expires > :now)
+SELECT held.key, {LEASE}, coalesce(cancelled, 0), run FROM held
+LEFT JOIN agentloop_inboxes AS i ON i.key = held.key AND i.token = held.token
+UNION ALL
+SELECT r.key, {RECORD}, position, record FROM asked CROSS JOIN agentloop_records AS r
+WHERE r.key = asked.key AND position >= records
+UNION ALL
+SELECT d.key, {DELTA}, position, delta FROM held CROSS JOIN agentloop_deltas AS d
+WHERE d.key = held.key AND d.token = held.token AND position > deltas
+ORDER BY 2, 3""",
+        values,
+    )
+
+
+def _values(rows: Sequence[Sequence[object]], *columns: str) -> tuple[str, dict[str, object]]:
+    values = {f"v{r}_{c}": value for r, row in enumerate(rows) for c, value in enumerate(row)}
+    listed = (
+        ", ".join(column.format(f":v{r}_{c}") for c, column in enumerate(columns))
+        for r in range(len(rows))
+    )
+    return ", ".join(f"({row})" for row in listed), values
