@@ -88,8 +88,7 @@ def _describe_one(causes: list[tuple[BaseException, str]], limit: int) -> str:
 
 def _is_written_for_model(exc: BaseException) -> bool:
     # An MCP ToolError is a FixableError, but its text is whatever the server printed.
-    relayed = any(cls.__module__.startswith("agentloop.mcp") for cls in type(exc).__mro__)
-    return issubclass(type(exc), FixableError) and not relayed
+    return issubclass(type(exc), FixableError) and not hasattr(type(exc), "_relays_text")
 
 
 def _type_name(exc: BaseException) -> str:

@@ -9,7 +9,7 @@ from structlog.testing import capture_logs
 
 from agentloop import Severity
 from agentloop.mcp import connect
-from tests.mcp.rig import RAW_COMMAND, HttpServer, agent_for, call, eventually, outcome
+from tests.mcp.rig import COMMAND, RAW_COMMAND, HttpServer, agent_for, call, eventually, outcome
 
 TOO_MANY = 33 * 1024 * 1024
 EMPTY = {"type": "object", "properties": {}}
@@ -68,6 +68,12 @@ async def test_excluding_an_unusable_tool_silences_its_warning():
         async with connect(RAW_COMMAND, env=env, exclude=["list"]) as tools:
             assert [each.name for each in tools] == ["send"]
     assert not warnings(logs, "mcp_tool_skipped")
+
+
+async def test_a_servers_error_text_is_redacted_like_any_other_error():
+    async with connect(COMMAND) as tools:
+        failed = await outcome(tools, "fail", text="No match for /find?k=hunter2")
+    assert "No match for /find?k=***" in failed.result.content
 
 
 async def assert_only_that_call_fails(tools, **arguments):
