@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 from agentloop import _log
 from agentloop._compaction.results import NO_IMAGE
-from agentloop._compaction.tokens import BYTES_PER_TOKEN, as_json
 from agentloop._compaction.window import LEFT_OUT, Window
 from agentloop._retry.response import get_response
 from agentloop._types.calls import CallArgs, Model, check_size
@@ -19,6 +18,7 @@ from agentloop._types.content import Content, Image, parts_of, text_of
 from agentloop._types.exceptions import ModelError
 from agentloop._types.messages import AssistantMessage, FinishReason, Message, UserMessage, memo
 from agentloop._types.scope import scope_of
+from agentloop._types.tokens import BYTES_PER_TOKEN, as_json
 
 MAX_SUMMARIES = 1000
 """How many summaries each `summarize_history` caches for conversations that are opened again."""

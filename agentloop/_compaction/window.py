@@ -10,8 +10,8 @@ from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from agentloop._compaction import tokens
 from agentloop._compaction.results import clip_message, overflow_count
+from agentloop._types import tokens
 from agentloop._types.calls import CallArgs, check_size
 from agentloop._types.messages import AssistantMessage, Message, ToolResultMessage, UserMessage
 from agentloop._types.scope import scope_of

@@ -32,7 +32,7 @@ class Client:
             `{"acme:large": {"input": 3, "output": 15}}`, with "cached" and "cache_write" if they
             differ from "input".
         around_request: `async (call_args, send) -> Reply`, called for every attempt. It makes the
-            attempt with `await send(call_args)`.
+            attempt with `await send(call_args)`. However that ends, `send.usage` is what it used.
         override: A `Model` that answers for every model name, for tests.
     """
 
@@ -97,6 +97,7 @@ class Client:
         if copy._settings["max_concurrency"] == self._settings["max_concurrency"]:
             new.concurrency = old.concurrency
         new.adjustment_cache, new.tracer = old.adjustment_cache, old.tracer
+        new.observed_prices = old.observed_prices
         return copy
 
     async def aclose(self) -> None:

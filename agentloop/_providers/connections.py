@@ -142,6 +142,7 @@ class Connections:
             raise missing_extra("aiohttp", 'Client(http="aiohttp")')
         self.borrowed = http if isinstance(http, httpx.AsyncClient) else None
         self._aiohttp = http == "aiohttp"
+        self.uses_httpx_transport = not (self._aiohttp or self.borrowed)
         self._loops: dict[asyncio.AbstractEventLoop, Pools] = {}
         weakref.finalize(self, _close_abandoned, self._loops).atexit = False
 

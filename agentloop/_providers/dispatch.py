@@ -1,5 +1,6 @@
 """`Dispatcher`: finds the server or object that a model's name stands for, and asks it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from agentloop._providers.adjustment_cache import AdjustmentCache
@@ -11,11 +12,12 @@ from agentloop._providers.attempts import (
     Sender,
 )
 from agentloop._providers.connections import Connections
-from agentloop._providers.prices import Rates, family_of
+from agentloop._providers.prices import ObservedPrices, Rates, family_of
 from agentloop._providers.provider import Provider, environment_of, from_environment
 from agentloop._providers.vendors import VENDORS
 from agentloop._types.calls import CallArgs, Emit, Model, Reply, name_of
 from agentloop._types.scope import Tracer, scope_of
+from agentloop._types.usage import Usage
 
 _MAX_REMOTE_MODELS = 256
 
@@ -28,10 +30,11 @@ class Dispatcher:
     timeout: float | None
     around: AroundRequest | None
     override: Model | None
-    # Copies of a client share the next four.
+    # Copies of a client share the next five.
     connections: Connections
     concurrency: ConcurrencyLimit | None
     adjustment_cache: AdjustmentCache = field(default_factory=AdjustmentCache)
+    observed_prices: ObservedPrices = field(default_factory=ObservedPrices)
     tracer: Tracer | None = None
     _remote_models: dict[str, tuple[tuple[str, ...], Sender]] = field(default_factory=dict)
 
@@ -54,6 +57,7 @@ class Dispatcher:
         call_args: CallArgs,
         fallback: tuple[str | Model, ...],
         on_event: Emit | None,
+        spend: Callable[[Usage], None],
     ) -> Reply:
         """One reply, after any retries and fallbacks. It streams if given `on_event`."""
         scope = scope_of(call_args.context)
@@ -64,12 +68,13 @@ class Dispatcher:
             concurrency=self.concurrency,
             tracer=scope.tracer if scope else self.tracer,
             on_event=on_event,
+            observed_prices=self.observed_prices,
         )
         if scope is not None:
             attempts.deadline = scope.budget.deadline
             attempts.caps_cost = scope.budget.caps_cost
         return await attempts.reply(
-            call_args, [self._for_fallback(call_args, to) for to in fallback]
+            call_args, [self._for_fallback(call_args, to) for to in fallback], spend
         )
 
     def _has_prefix(self, prefix: str) -> bool:

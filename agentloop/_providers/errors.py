@@ -123,6 +123,13 @@ class AttemptError(Exception):
         self.retry_after: float | None = None
         self.request_id: str | None = None
         self.usage = Usage()
+        self.interrupted = kind in (
+            "connection",
+            "timeout",
+            "incomplete_stream",
+            "response_too_large",
+        )
+        """Whether the exchange broke off, as opposed to the server reporting an error."""
         self.filtered = False
         """Whether a content filter blocked the request."""
         self.invalid_json: str | None = None
@@ -174,7 +181,7 @@ def parse_error(
     if (hint := headers.get("x-should-retry")) in ("true", "false"):
         permanent = failure.kind in ("auth", "quota", "context_overflow", "invalid_tool_call")
         failure.retryable = hint == "true" and not permanent
-    failure.status = status
+    failure.status, failure.interrupted = status, False
     failure.retry_after = wait if wait is not None else _wait_in_details(details)
     if isinstance(body, dict) and isinstance(body.get("request_id"), str):
         failure.request_id = body["request_id"]

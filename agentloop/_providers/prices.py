@@ -17,6 +17,7 @@ from agentloop._types.usage import Usage
 
 Prices: TypeAlias = Mapping[str, Mapping[str, float] | tuple[float, float]]
 
+_MAX_OBSERVED = 1024
 # The table is slow to load, so only these model names are looked up for a third-party server.
 _FAMILIES = (
     (re.compile(r"gpt-\d|chatgpt-|o\d(-|$)|codex-"), "openai"),
@@ -45,6 +46,24 @@ class Rates:
         if self.reasoning is not None:
             total += usage.reasoning_tokens * (self.reasoning - self.output)
         return max(total, 0.0) / 1e6 + self.per_call
+
+
+class ObservedPrices:
+    """Prices an unfinished reply from a model that states its own cost only when it finishes."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, Usage] = {}
+
+    def note(self, model: str, usage: Usage) -> None:
+        if len(self._latest) >= _MAX_OBSERVED:
+            self._latest.clear()
+        self._latest[model] = usage
+
+    def cost(self, model: str, usage: Usage) -> float | None:
+        latest = self._latest.get(model)
+        if latest is None or latest.cost is None:
+            return None
+        return latest.cost * usage.total_tokens / (latest.total_tokens or usage.total_tokens)
 
 
 def rates_by_name(prices: Prices) -> dict[str, Rates]:

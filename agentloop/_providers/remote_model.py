@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import importlib
 import math
-from collections.abc import Awaitable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Mapping
 from typing import Any
 
 import anyio
@@ -19,7 +19,7 @@ from agentloop._providers.adjustments import (
     next_adjustments,
     primary_api_key,
 )
-from agentloop._providers.attempts import RequestRefused
+from agentloop._providers.attempts import Bill, RequestRefused
 from agentloop._providers.codecs.decoder import ReplyBuilder, ReplyDecoder
 from agentloop._providers.codecs.request import STATE, EncodedRequest, Target, setting_key
 from agentloop._providers.codecs.tool_schemas import (
@@ -44,6 +44,7 @@ from agentloop._types.calls import CallArgs, Emit, Reply
 from agentloop._types.events import Discarded
 from agentloop._types.exceptions import ModelError
 from agentloop._types.messages import FinishReason
+from agentloop._types.tokens import estimate_usage
 from agentloop._types.usage import Usage
 
 CONNECT_SECONDS = 20.0
@@ -73,11 +74,30 @@ class _Prepared:
     aliases: Aliases | None
 
 
+class _Body(httpx.ByteStream):
+    """A request's body. httpx's transport reads it only once it has a connection."""
+
+    read = False
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        self.read = True
+        return super().__aiter__()
+
+
 @dataclasses.dataclass(slots=True, repr=False)
 class _Exchange:
     endpoint: ModelEndpoint
     request: httpx.Request
+    body: _Body | None
+    """None if the transport does not show when it sends the body."""
     response: httpx.Response | None = None
+
+    def was_accepted(self, failure: AttemptError | None) -> bool:
+        """Whether the model was working on the request when it failed or was abandoned."""
+        if self.response is not None:
+            return self.response.is_success and (failure is None or failure.interrupted)
+        left = self.body is None or self.body.read
+        return left and (failure is None or (failure.interrupted and failure.kind == "timeout"))
 
 
 class RemoteModel:
@@ -129,7 +149,7 @@ class RemoteModel:
         return rates.cost(usage)
 
     async def send(
-        self, args: CallArgs, emit: Emit | None, adjustments: Adjustments | None
+        self, args: CallArgs, emit: Emit | None, adjustments: Adjustments | None, bill: Bill
     ) -> Reply:
         changes = adjustments.dropped | adjustments.attachments.keys if adjustments else _NOTHING
         adjustments = adjustments or NO_ADJUSTMENTS
@@ -140,10 +160,11 @@ class RemoteModel:
         prepared = self._prepare(args, emit is not None, known | changes if changes else known)
         decoder: ReplyDecoder = prepared.api.codec.Decoder(prepared.target, prepared.request)
         try:
-            reply = await self._reply(args, prepared, decoder, emit, adjustments)
+            reply = await self._reply(args, prepared, decoder, emit, adjustments, bill)
         finally:
             if details := current_details.get():
                 _describe(details, prepared.api.endpoint, decoder)
+        bill.usage = reply.usage
         if not changes <= known:  # only after a success, so that a wrong guess is never kept
             self._cache.add(credentials, self._identity, changes - {STATE})
             self._log_dropped(adjustments.dropped - known, args, prepared.target)
@@ -203,6 +224,7 @@ class RemoteModel:
         decoder: ReplyDecoder,
         emit: Emit | None,
         adjustments: Adjustments,
+        bill: Bill,
     ) -> Reply:
         """Post the request, and its continuations if the model pauses its turn."""
         body: bytes | None = prepared.request.body
@@ -213,13 +235,22 @@ class RemoteModel:
                 await self._post(exchange, decoder, emit)
                 body, reply = _continuation_or_reply(decoder)
             except AttemptError as failure:
+                if not failure.usage.total_tokens:
+                    used = _used(args, decoder, exchange.was_accepted(failure))
+                    failure.usage = used or failure.usage
                 outcome = self._outcome(failure, exchange, args, prepared, adjustments)
                 break
+            except BaseException as error:
+                reached = exchange.response is not None or not isinstance(error, Exception)
+                bill.usage = _used(args, decoder, reached and exchange.was_accepted(None))
+                raise
             if reply is not None:
                 return reply
         else:
             text = f"{self.name} paused its turn more than {MAX_PAUSES} times."
             outcome = ModelError(text, kind="invalid_response", retryable=False)
+            outcome.usage = decoder.paused_usage or Usage()
+        bill.usage = outcome.usage if outcome.usage.total_tokens else None
         if isinstance(outcome, ModelError):
             raise outcome  # outside `except`, so no chained exception exposes the request's headers
         if emit:
@@ -236,7 +267,10 @@ class RemoteModel:
             content=body,
             extensions={"timeout": self._timeouts},
         )
-        return _Exchange(endpoint, request)
+        if not self._connections.uses_httpx_transport:
+            return _Exchange(endpoint, request, None)
+        request.stream = watched = _Body(body)
+        return _Exchange(endpoint, request, watched)
 
     async def _post(self, exchange: _Exchange, decoder: ReplyDecoder, emit: Emit | None) -> None:
         if borrowed := self._connections.borrowed:
@@ -338,6 +372,18 @@ class RemoteModel:
                 _log.warning("setting_dropped", model=self.name, setting=setting, sent=sent)
             elif not setting.startswith("effort="):
                 _log.warning("setting_dropped", model=self.name, setting=setting)
+
+
+def _used(args: CallArgs, decoder: ReplyDecoder, accepted: bool) -> Usage | None:
+    """What an unfinished reply used: the provider's figures so far, and estimates for the rest."""
+    try:
+        reported, pieces = decoder.progress()
+        written = "".join(pieces)
+    except DECODE_ERRORS:
+        reported, written = Usage(), ""
+    if not (accepted or written or reported.total_tokens):
+        return decoder.paused_usage
+    return estimate_usage(args, reported, [written]) + (decoder.paused_usage or Usage())
 
 
 def _reply_from(failure: AttemptError, target: Target) -> Reply:

@@ -58,7 +58,9 @@ def transport_error(error: Exception) -> AttemptError | None:
     """Convert an exception from the HTTP library. Returns None for any other exception."""
     text = f"{type(error).__name__}: {error}".removesuffix(": ")
     if isinstance(error, httpx.TimeoutException | TimeoutError):
-        return AttemptError("timeout", f"The request timed out ({text}).")
+        failure = AttemptError("timeout", f"The request timed out ({text}).")
+        failure.interrupted = not isinstance(error, httpx.ConnectTimeout | httpx.PoolTimeout)
+        return failure
     if isinstance(error, httpx.DecodingError):
         return AttemptError("invalid_response", text)
     aiohttp = sys.modules.get("aiohttp")

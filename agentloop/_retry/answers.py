@@ -11,7 +11,7 @@ from agentloop._eventlog import EventLog
 from agentloop._retry.strategy import Behavior, RetryStrategy
 from agentloop._types.calls import CallArgs, Model, Reply
 from agentloop._types.events import Discarded
-from agentloop._types.exceptions import InvalidHistory, ModelError
+from agentloop._types.exceptions import InvalidHistory
 from agentloop._types.messages import Message, without_blanks
 from agentloop._types.scope import Models
 from agentloop._types.usage import Usage
@@ -42,12 +42,7 @@ async def ask(
     if request.context.attempts:
         await checkpoint()  # a model and a strategy that never wait must not starve the event loop
     emit = events.emit if events.has_readers or events.published else None
-    try:
-        reply = await events.unless_listener_fails(models.generate(request, fallback, emit))
-    except ModelError as error:
-        spend(error.usage)
-        raise
-    spend(reply.usage)
+    reply = await events.unless_listener_fails(models.generate(request, fallback, emit, spend))
     await events.wait_for_listener()
     return reply
 

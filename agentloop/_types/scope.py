@@ -53,9 +53,16 @@ class Models(Protocol):
         """Raise if this is not a valid model name or `Model`. No API key is needed."""
 
     async def generate(
-        self, call_args: CallArgs, fallback: tuple[str | Model, ...], on_event: Emit | None
+        self,
+        call_args: CallArgs,
+        fallback: tuple[str | Model, ...],
+        on_event: Emit | None,
+        spend: Callable[[Usage], None],
     ) -> Reply:
-        """One reply, after any retries and fallbacks. It streams if given `on_event`."""
+        """One reply, after any retries and fallbacks. It streams if given `on_event`.
+
+        `spend` gets what the call used, however it ends.
+        """
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,5 +1,6 @@
 """Decodes replies from Anthropic Messages."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from agentloop._providers.codecs.decoder import (
@@ -36,7 +37,6 @@ class Decoder(ReplyDecoder):
         super().__init__(target, request)
         self._earlier: list[dict[str, Any]] = []
         """The blocks before a pause."""
-        self._earlier_usage: Usage | None = None
         self._restart()
 
     def _restart(self) -> None:
@@ -75,7 +75,7 @@ class Decoder(ReplyDecoder):
         if self._stop != "pause_turn":
             return None
         self._earlier += self._blocks.values()
-        self._earlier_usage = self._total_usage()
+        self.paused_usage = self._total_usage()
         self._restart()
         blocks = [_with_parsed_input(block) for block in self._earlier if _is_replayable(block)]
         message = [{"role": "assistant", "content": blocks}] if blocks else []
@@ -102,9 +102,13 @@ class Decoder(ReplyDecoder):
         announced_calls = self._stop == "tool_use"
         return builder.reply(self.target, cut_short, usage, self.request.digest, announced_calls)
 
+    def progress(self) -> tuple[Usage, Iterable[str]]:
+        written = ["".join(v) for (_, name), v in self._fragments.items() if name != "signature"]
+        return _usage(self._counters), () if self._stop else written
+
     def _total_usage(self) -> Usage:
         usage = _usage(self._counters)
-        return usage if self._earlier_usage is None else self._earlier_usage + usage
+        return usage if self.paused_usage is None else self.paused_usage + usage
 
     def _extend(self, index: int, name: str, fragment: str) -> None:
         if fragment:

@@ -1,6 +1,7 @@
 """Decodes replies from OpenAI Chat Completions and compatible servers."""
 
 import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -148,6 +149,11 @@ class Decoder(ReplyDecoder):
         cut_short = FinishReason.REFUSAL if self._refused else _CUT_SHORT.get(self._finish or "")
         announced_calls = self._finish in ("tool_calls", "function_call")
         return builder.reply(self.target, cut_short, _usage(self._usage), None, announced_calls)
+
+    def progress(self) -> tuple[Usage, Iterable[str]]:
+        usage = _usage(self._usage)
+        calls = [call.name + "".join(call.arguments) for call in self._calls]
+        return usage, () if usage.output_tokens else [*self._thinking, *self._text, *calls]
 
     def _read_finish(self, choice: dict[str, Any]) -> None:
         if choice.get("error"):

@@ -1,7 +1,7 @@
 """The decoder interface, and the builder that turns decoded parts into a `Reply`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from agentloop._providers.codecs.arguments import parse_arguments
@@ -26,6 +26,8 @@ class ReplyDecoder(ABC):
         """Whether the stream's last event has arrived."""
         self.response_id: str | None = None
         self.response_model: str | None = None
+        self.paused_usage: Usage | None = None
+        """What the requests before a pause used."""
 
     def identify(self, id: object, model: object) -> None:
         """Note the provider's id for the response, and the exact model that it says answered."""
@@ -42,6 +44,10 @@ class ReplyDecoder(ABC):
 
     @abstractmethod
     def reply(self) -> Reply: ...
+
+    @abstractmethod
+    def progress(self) -> tuple[Usage, Iterable[str]]:
+        """For an unfinished reply: the usage reported so far, and the output that it may omit."""
 
     def on_end_marker(self) -> None:  # noqa: B027
         """Handle `data: [DONE]`, which ends a reply only on Chat Completions."""

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from agentloop._providers.codecs import media, schemas
@@ -203,6 +203,13 @@ class Decoder(ReplyDecoder):
         self._flush()
         cut_short = FinishReason.REFUSAL if _BLOCKED.match(finish) else cut_short
         return self._builder.reply(self.target, cut_short, usage, announced_calls=announced_calls)
+
+    def progress(self) -> tuple[Usage, Iterable[str]]:
+        usage, builder = _usage(self._counters), self._flush()
+        texts = [part.value for part in builder.parts if part.kind == "text"]
+        calls = [call.name + dumps(call.arguments).decode() for call in builder.calls]
+        counted = count(self._counters, "candidatesTokenCount")
+        return usage, () if counted else [*builder.thinking, *texts, *calls]
 
     def _part(self, part: dict[str, Any]) -> None:
         signature = part.get("thoughtSignature")

@@ -1,7 +1,7 @@
 """The codec for OpenAI Responses. Nothing is stored: every request has the whole history."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from agentloop._providers.codecs import media, schemas
@@ -146,11 +146,12 @@ class Decoder(ReplyDecoder):
         super().__init__(target, request)
         self._earlier: Items = []
         """The output before a pause."""
-        self._usage = Usage()
         self._restart()
 
     def _restart(self) -> None:
         self.done = False
+        self._usage = Usage()
+        self._thinking: list[str] = []
         self._items: Items = []
         self._open: dict[str, Any] = {}
         self._fragments: list[str] = []
@@ -166,6 +167,7 @@ class Decoder(ReplyDecoder):
                     self.deltas.append(TextDelta(text))
         elif kind in _THINKING:
             if text := string(event["delta"]):
+                self._thinking.append(text)
                 self.deltas.append(ThinkingDelta(text))
         elif kind == "response.function_call_arguments.delta":
             self._fragments.append(event["delta"])
@@ -179,12 +181,12 @@ class Decoder(ReplyDecoder):
 
     def body(self, body: dict[str, Any]) -> None:
         self.identify(body.get("id"), body.get("model"))
-        status = body.get("status")
+        status, self._usage = body.get("status"), _usage(body.get("usage"))
         if status == "failed" or body.get("error"):
             failure = parse_error(
                 body.get("error") or {}, default_status=400 if body.get("error") else 500
             )
-            failure.usage = self._usage + _usage(body.get("usage"))
+            failure.usage = self._total_usage()
             raise failure
         if status in ("cancelled", "queued", "in_progress"):
             raise AttemptError("invalid_response", f"The response is {status}, not finished.")
@@ -205,7 +207,6 @@ class Decoder(ReplyDecoder):
             self._items.append(
                 {**self._open, "type": "message", "content": "".join(self._fragments)}
             )
-        self._usage += _usage(body.get("usage"))
         self.done = True
 
     def continuation(self) -> bytes | None:
@@ -214,6 +215,7 @@ class Decoder(ReplyDecoder):
         if self._cut_short or not said or any(i.get("phase") != "commentary" for i in said):
             return None
         self._earlier += self._items
+        self.paused_usage = self._total_usage()
         self._restart()
         reply_parts = _builder(self._earlier).parts
         return self.request.followed_by(
@@ -224,7 +226,18 @@ class Decoder(ReplyDecoder):
         items = self._earlier + self._items
         refused = any(part.get("type") == "refusal" for item in items for part in _parts(item))
         cut_short = FinishReason.REFUSAL if refused else self._cut_short
-        return _builder(items).reply(self.target, cut_short, self._usage)
+        return _builder(items).reply(self.target, cut_short, self._total_usage())
+
+    def progress(self) -> tuple[Usage, Iterable[str]]:
+        if self._usage.output_tokens:
+            return self._usage, ()
+        said = [item for item in self._items if item.get("type") != "reasoning"]
+        texts = [part.get("text") or "" for item in said for part in _parts(item)]
+        calls = [item.get("arguments") or "" for item in said]
+        return self._usage, [*self._thinking, *texts, *calls, *self._fragments]
+
+    def _total_usage(self) -> Usage:
+        return self._usage if self.paused_usage is None else self.paused_usage + self._usage
 
 
 def _builder(items: Items) -> ReplyBuilder:

@@ -3,10 +3,13 @@
 import json
 import re
 import struct
+from collections.abc import Iterable
+from dataclasses import replace
 
 from agentloop._types.calls import CallArgs
 from agentloop._types.content import Content, Document, Image, parts_of
 from agentloop._types.messages import AssistantMessage, Message, UserMessage, memo
+from agentloop._types.usage import Usage
 
 BYTES_PER_TOKEN = 3
 """English prose takes about four. JSON, code and other scripts take fewer."""
@@ -16,6 +19,15 @@ _FRAMING_TOKENS = 8  # a message's or a call's role, id and punctuation
 _PIXELS_PER_TOKEN, _SMALLEST_IMAGE, _LARGEST_IMAGE, _UNKNOWN_IMAGE = 750, 258, 4800, 1600
 _TOKENS_PER_PAGE = 3000  # a PDF's page is billed as its text and as a picture
 _JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+
+
+def estimate_usage(args: CallArgs, reported: Usage, written: Iterable[str]) -> Usage:
+    """Complete the usage of an unfinished reply from its request and what the model had written."""
+    sent = reported.input_tokens or count_settings(args) + sum(map(count_message, args.messages))
+    output = max(reported.output_tokens, count_content("".join(written)))
+    if (sent, output) == (reported.input_tokens, reported.output_tokens):
+        return replace(reported, model_calls=0)
+    return replace(reported, model_calls=0, input_tokens=sent, output_tokens=output, cost=None)
 
 
 def count_message(message: Message) -> int:
