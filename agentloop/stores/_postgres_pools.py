@@ -1,26 +1,28 @@
 """Running one statement on PostgreSQL, through the user's pool or through the store's own.
 
-A psycopg pool belongs to one event loop, and keeps tasks there until it is closed. A store may be
-used from many loops and never closed, so its own pool runs on a private loop, in a thread.
+An async psycopg pool belongs to one event loop, and keeps tasks there until it is closed. A store
+may be used from many loops and never closed, so its own pool is a sync one, used from threads.
 """
 
 import asyncio
-import concurrent.futures
 import math
 import os
 import re
 import socket
+import sys
 import threading
-import weakref
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any, Self
+from time import monotonic
+from typing import Any, Self, TypeVar
 
 import psycopg
+from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
-from psycopg_pool import AsyncConnectionPool, PoolClosed, PoolTimeout
+from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolClosed, PoolTimeout
 
 from agentloop._redaction import describe
 from agentloop._types.exceptions import StoreError
@@ -28,7 +30,7 @@ from agentloop.stores._database import Outage, Row
 
 MAX_CONNECTIONS = 10
 
-_Pool = AsyncConnectionPool[Any]
+T = TypeVar("T")
 _Values = Mapping[str, object] | None
 
 # SQLSTATE prefixes: a broken connection, a serialization failure or deadlock, a lock timeout, a
@@ -54,7 +56,7 @@ if hasattr(os, "register_at_fork"):
 class BorrowedPool:
     """The user's pool. Each connection goes back with the settings that it came with."""
 
-    def __init__(self, pool: _Pool, timeout: float) -> None:
+    def __init__(self, pool: AsyncConnectionPool[Any], timeout: float) -> None:
         self._pool, self._timeout = pool, timeout
 
     async def execute(self, statement: str, values: _Values = None) -> list[Row]:
@@ -80,124 +82,126 @@ class OwnPool:
 
     def __init__(self, url: object, timeout: float) -> None:
         self._settings, self._timeout = _connection_settings(url, timeout), timeout
-        self._threads: dict[int, _PoolThread] = {}
+        self._threads: dict[int, _Threads] = {}
         """By process id: a forked child must neither use nor close its parent's connections."""
-        weakref.finalize(self, _stop_thread, self._threads).atexit = False
 
     async def execute(self, statement: str, values: _Values = None) -> list[Row]:
         """Run and commit one statement, and return its rows."""
         with _starting_or_stopping:
-            if (thread := self._threads.get(os.getpid())) is None:
-                thread = self._threads[os.getpid()] = _PoolThread(self._settings, self._timeout)
-            rows = asyncio.run_coroutine_threadsafe(thread.execute(statement, values), thread.loop)
+            if (threads := self._threads.get(os.getpid())) is None:
+                threads = self._threads[os.getpid()] = _Threads(self._settings, self._timeout)
+            rows = threads.submit(statement, values)
         return await asyncio.wrap_future(rows)
 
     async def close(self) -> None:
         with _starting_or_stopping:
-            thread = _stop_thread(self._threads)
-        if thread:
-            await asyncio.wrap_future(thread.stopped)
+            threads = self._threads.pop(os.getpid(), None)
+        if threads:
+            await asyncio.to_thread(threads.close)
 
 
-class _PoolThread:
-    """A thread, its event loop and the pool on it. The coroutines here run on that loop."""
+class _Connection(psycopg.Connection[Any]):
+    deadline = math.inf
 
-    def __init__(self, settings: dict[str, Any], timeout: float) -> None:
-        self._settings, self._timeout = settings, timeout
-        self._opening: asyncio.Task[_Pool] | None = None
-        self._statements: set[asyncio.Task[Any]] = set()
-        self.loop = asyncio.SelectorEventLoop()
-        self.stopping = asyncio.Event()
-        self.stopped = concurrent.futures.Future[None]()
-        self.stopped.set_running_or_notify_cancel()  # so that a cancelled waiter cannot cancel it
-        threading.Thread(target=self._run, name="agentloop postgres", daemon=True).start()
+    @classmethod
+    def connect(cls, conninfo: str = "", **settings: Any) -> Self:
+        """Lets a pool start with a connection that is open already."""
+        ready: list[Self] = settings.pop("ready", [])
+        return ready.pop() if ready else super().connect(conninfo, **settings)
 
-    async def execute(self, statement: str, values: _Values) -> list[Row]:
-        if task := asyncio.current_task():
-            self._statements.add(task)
-            task.add_done_callback(self._statements.discard)
-        opening = self._opening = self._opening or asyncio.create_task(self._open())
-        with _store_errors():
-            pool = await asyncio.shield(opening)
-            try:
-                async with pool.connection(self._timeout) as connection:
-                    try:
-                        return await _execute(connection, statement, values, self._timeout)
-                    finally:
-                        if connection.closed:  # what broke it has most likely broken the others
-                            await self._discard(opening)
-            except PoolTimeout:
-                await self._discard(opening)
-                raise
-            except PoolClosed as error:
-                raise Outage("The PostgreSQL store lost its connections to the server.") from error
+    def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
+        return super().wait(self._until_deadline(gen), *args, **kwargs)
 
-    async def _open(self) -> _Pool:
-        """Make the first connection here: a pool would report a wrong password as a timeout."""
+    def _until_deadline(self, operation: PQGen[T]) -> PQGen[T]:
+        """psycopg resumes an operation ten times a second, even if the server is silent."""
         try:
-            first = await _Connection.connect(**self._settings)
-        except BaseException as error:
-            self._opening = None
-            if not isinstance(error, psycopg.OperationalError):
-                raise
+            wanted = next(operation)
+            while (ready := (yield wanted)) or monotonic() < self.deadline:
+                wanted = operation.send(ready)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+        raise TimeoutError
+
+
+class _Pool(ConnectionPool[_Connection]):
+    def __init__(self, settings: dict[str, Any], timeout: float) -> None:
+        """The first connection is made here: a pool would report a wrong password as a timeout."""
+        self._pid = os.getpid()
+        try:
+            first = _Connection.connect(**settings)
+        except psycopg.OperationalError as error:
             full = _SERVER_FULL.search(str(error))
             advice = "Raise the server's connection limit" if full else "Check the server and URL"
             message = f"The PostgreSQL store cannot connect. {advice}. {describe(error)}"
             raise Outage(message, unreachable=not full) from error
-        pool: _Pool = AsyncConnectionPool(
+        super().__init__(
             connection_class=_Connection,
-            kwargs={**self._settings, "ready": [first]},
+            kwargs={**settings, "ready": [first]},
             name="agentloop",
             min_size=1,
             max_size=MAX_CONNECTIONS,
             max_idle=5,  # another process may be waiting for a connection that is idle here
-            reconnect_timeout=self._timeout,
+            reconnect_timeout=timeout,
             num_workers=1,
-            open=False,
+            open=True,
         )
-        await pool.open()
-        return pool
 
-    async def _discard(self, opening: asyncio.Task[_Pool]) -> None:
-        """Close the pool. The next statement opens another, without the old one's backoff."""
-        if self._opening is opening:
-            self._opening = None
-        await (await opening).close()
-
-    def _run(self) -> None:
-        try:
-            with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
-                runner.run(self._serve())
-        finally:
-            self.stopped.set_result(None)
-
-    async def _serve(self) -> None:
-        await self.stopping.wait()
-        while self._statements:
-            await asyncio.wait(self._statements)
-        if self._opening:
-            with suppress(Outage, psycopg.Error):
-                await self._discard(self._opening)
+    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
+        """psycopg waits for the pool's threads here. After a fork or at exit, they do not run."""
+        if not is_finalizing() and self._pid == os.getpid():
+            super().__del__()
 
 
-class _Connection(psycopg.AsyncConnection[Any]):
-    @classmethod
-    async def connect(cls, conninfo: str = "", **settings: Any) -> Self:
-        """Lets a pool start with a connection that is open already."""
-        ready: list[Self] = settings.pop("ready", [])
-        return ready.pop() if ready else await super().connect(conninfo, **settings)
+class _Threads:
+    """One process's pool, and a thread for each connection. Both end when this is collected."""
+
+    def __init__(self, settings: dict[str, Any], timeout: float) -> None:
+        self._settings, self._timeout = settings, timeout
+        self._executor = ThreadPoolExecutor(MAX_CONNECTIONS, "agentloop postgres")
+        self._opening: Future[_Pool] | None = None
+
+    def submit(self, statement: str, values: _Values) -> Future[list[Row]]:
+        """A pool that failed is replaced at once, without waiting for its own backoff."""
+        opening = self._opening
+        if not opening or (opening.done() and (opening.exception() or opening.result().closed)):
+            opening = self._opening = self._executor.submit(_Pool, self._settings, self._timeout)
+        deadline = monotonic() + self._timeout
+        return self._executor.submit(self._execute, opening, deadline, statement, values)
+
+    def close(self) -> None:
+        self._executor.shutdown()
+        if self._opening and not self._opening.exception():
+            self._opening.result().close()
+
+    def _execute(
+        self, opening: Future[_Pool], deadline: float, statement: str, values: _Values
+    ) -> list[Row]:
+        with _store_errors():
+            pool = opening.result()
+            try:
+                connection = pool.getconn(deadline - monotonic())
+            except PoolTimeout:
+                pool.close(timeout=0)
+                raise
+            except PoolClosed as error:
+                raise Outage("The PostgreSQL store lost its connections to the server.") from error
+            try:
+                connection.deadline = monotonic() + self._timeout
+                cursor = connection.execute(statement, values)
+                return [] if cursor.rownumber is None else _decoded(cursor, cursor.fetchall())
+            except TimeoutError:
+                connection.close()
+                raise _no_answer(self._timeout) from None
+            finally:
+                if connection.closed:  # what broke it has most likely broken the others
+                    pool.close(timeout=0)
+                pool.putconn(connection)
 
 
 def pool_for(database: object, timeout: float) -> BorrowedPool | OwnPool:
     if isinstance(database, AsyncConnectionPool):
         return BorrowedPool(database, timeout)
     return OwnPool(database, timeout)
-
-
-def _stop_thread(threads: dict[int, _PoolThread]) -> _PoolThread | None:
-    if thread := threads.pop(os.getpid(), None):
-        thread.loop.call_soon_threadsafe(thread.stopping.set)
-    return thread
 
 
 async def _execute(
@@ -213,13 +217,20 @@ async def _execute(
     except psycopg.OperationalError as error:
         if loop.time() < timer.when():
             raise
-        raise Outage(
-            f"The PostgreSQL store got no answer in {timeout:g} s. "
-            "Check the server, or raise timeout=."
-        ) from error
+        raise _no_answer(timeout) from error
     finally:
         timer.cancel()
-    if rows and connection.info.encoding == "ascii":  # under SQL_ASCII, text arrives as bytes
+    return _decoded(cursor, rows)
+
+
+def _no_answer(timeout: float) -> Outage:
+    return Outage(
+        f"The PostgreSQL store got no answer in {timeout:g} s. Check the server, or raise timeout=."
+    )
+
+
+def _decoded(cursor: psycopg.Cursor[Any] | psycopg.AsyncCursor[Any], rows: list[Row]) -> list[Row]:
+    if rows and cursor.connection.info.encoding == "ascii":  # SQL_ASCII text arrives as bytes
         binary = [column.type_code == _BYTEA for column in cursor.description or ()]
         return [tuple(map(_decode_text, row, binary)) for row in rows]
     return rows
