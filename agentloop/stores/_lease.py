@@ -24,14 +24,14 @@ class DatabaseLease:
     def __init__(
         self,
         database: Database,
-        claims: dict[bytes, Claim],
+        claims: dict[tuple[bytes, object], Claim],
         tenant: str,
         id: str,
         *,
         seconds: float,
         timeout: float,
     ) -> None:
-        """The claim is in `claims` for as long as it is held."""
+        """The claim is in `claims` for as long as it is held, under its key and its task."""
         self._claims = claims
         self.records: Sequence[str] = ()
         self._database = database
@@ -45,7 +45,8 @@ class DatabaseLease:
     async def held(self) -> AsyncIterator["DatabaseLease"]:
         await self._take()
         renewing = asyncio.create_task(self._keep_renewed(), name="agentloop lease")
-        self._claims[self._claim.key] = self._claim
+        holder = self._claim.key, asyncio.current_task()
+        self._claims[holder] = self._claim
         try:
             self.records = await retry_during_outage(
                 lambda: self._database.read(self._claim.key), self._timeout
@@ -54,8 +55,7 @@ class DatabaseLease:
             yield self
         finally:
             renewing.cancel()
-            if self._claims.get(self._claim.key) is self._claim:
-                del self._claims[self._claim.key]
+            self._claims.pop(holder, None)
             with anyio.CancelScope(shield=True):
                 await asyncio.wait((renewing,))
                 await self._release()

@@ -12,25 +12,30 @@ from agentloop._types.stops import StopReason
 from agentloop.stores._database import Row, unescape
 
 TITLE_CHARS = 80
-REWIND_TO_START = encode(Rewind(0))
+_REWOUND = f"record = '{encode(Rewind(0))}'"
+REWINDS_INDEX = (
+    "CREATE INDEX IF NOT EXISTS agentloop_rewinds "
+    f"ON agentloop_records (key, position) WHERE {_REWOUND}"
+)
+"""It lets `OVERVIEW` find a rewind to the start without reading every record."""
 
-_STRING = r'((?:[^"\\]|\\[^u]|\\u[0-9a-f]{4})*)'
-"""The inside of a JSON string, which may have been cut anywhere."""
+_STRING = re.compile(r'"((?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-f]{4})*)(?:",)?')
+"""A JSON string, which may have been cut anywhere."""
 _RECORDS = "FROM agentloop_records AS r WHERE r.key = c.key"
-# The first prompt is the first record, or the one after the last rewind to the very start. Only its
-# ends are read, since it may hold a large attachment.
+# The first prompt is the first record, or the one after the last rewind to the very start. It may
+# hold large attachments, so only its start is fetched, and the first text after an attachment.
 OVERVIEW = f"""
-SELECT id, written, CASE WHEN expires > :now THEN 1 ELSE 0 END,
-    substr(first, 1, 2000),
-    substr(first, CASE WHEN length(first) > 20000 THEN length(first) - 20000 ELSE 1 END),
+SELECT id, written, CASE WHEN expires > :now THEN 1 ELSE 0 END, substr(first, 1, 2000),
+    substr(first, nullif(instr(first, '"}},"'), 0), 2000),
     (SELECT record {_RECORDS} ORDER BY position DESC LIMIT 1)
 FROM (
     SELECT c.*, (SELECT record {_RECORDS} AND position = (
-        SELECT coalesce(max(position) + 1, 0) {_RECORDS} AND record = :rewind)) AS first
+        SELECT coalesce(max(position) + 1, 0) {_RECORDS} AND {_REWOUND})) AS first
     FROM (
         SELECT key, id, written, expires FROM agentloop_conversations
         WHERE tenant = :tenant AND written IS NOT NULL
         ORDER BY written DESC, key LIMIT :limit OFFSET :offset) AS c
+    LIMIT :limit -- so that `first` is looked up once
 ) AS c ORDER BY written DESC, key"""
 
 
@@ -44,24 +49,30 @@ class Overview:
     updated: datetime
     running: bool
     stop_reason: StopReason | None
-    """Why its last run stopped. None while that runs, or if it raised or its worker died."""
+    """Why its last run stopped. None while that runs, after a rewind, or if it raised or died."""
 
 
 def overview_from(row: Row) -> Overview:
-    id, written, running, head, tail, last = row
+    id, written, running, head, after_attachment, last = row
     reason = None
     with suppress(ValueError, KeyError, TypeError):  # a damaged conversation is still listed
         reason = None if running else run_from_dict(json.loads(last)["run"]).ending
     return Overview(
         id=unescape(id),
-        title=" ".join(_first_text(head or "", tail or "").split())[:TITLE_CHARS],
+        title=_title(r'.*?"content":\[?', head) or _title(r'"\},', after_attachment),
         updated=datetime.fromtimestamp(written, UTC),
         running=bool(running),
         stop_reason=reason,
     )
 
 
-def _first_text(head: str, tail: str) -> str:
-    """The text that starts the prompt, or else the text that follows its attachments."""
-    found = re.search(r'"content":\[?"' + _STRING, head) or re.search(r'"\},"' + _STRING, tail)
-    return str(json.loads(f'"{found[1]}"')) if found else ""
+def _title(start: str, fragment: str | None) -> str:
+    """The strings that follow `start` in a piece of a record."""
+    words: list[str] = []
+    found = re.match(start, fragment or "")
+    while found and (found := _STRING.match(found.string, found.end())):
+        words += json.loads(f'"{found[1]}"', strict=False).split()
+        if found.end() == found.end(1):
+            break
+    # A lone surrogate would make the whole list fail to encode as UTF-8.
+    return re.sub("[\ud800-\udfff]", "\ufffd", " ".join(words)[:TITLE_CHARS])

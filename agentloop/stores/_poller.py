@@ -1,16 +1,18 @@
-"""`Poller`: one task that serves all the runs and followers of a store, on one event loop.
+"""`Poller`: two tasks that serve all the runs and followers of a store, on one event loop.
 
-At each tick it writes the started runs' new text in one statement, and reads what is new in
-another. It holds no connection in between and uses no notifications, so it works behind a
-transaction pooler. It exists only while something is running or being followed.
+One writes the started runs' new text, and looks for cancellations. The other reads what is new for
+followers. Each exists only while it has someone to serve. They hold no connection between
+statements and use no notifications, so they work behind a transaction pooler.
 """
 
 import asyncio
 import contextvars
 import json
+import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from time import monotonic
 
@@ -21,15 +23,18 @@ from agentloop import _log
 from agentloop._eventlog import Draft
 from agentloop._loop.records import extend
 from agentloop._loop.relay import Feed
+from agentloop._redaction import describe
 from agentloop._types.exceptions import StoreError
 from agentloop.stores._database import Claim, Database, Outage, Row
 
 FOLLOW_SECONDS = 0.05
 PUBLISH_SECONDS = 0.12
-"""The interval between writes of deltas, and between reads while nothing is being followed."""
+"""The interval between writes of deltas, and between checks for cancellations."""
 _BATCH = 300  # old versions of SQLite take 999 values in a statement
 _KEPT_DELTAS = 100
-_NOTHING = 2**62
+_RENEWAL_SECONDS = 2
+"""After an outage, workers have this long to renew the leases that expired during it."""
+_LONGEST_OUTAGE = 86_400.0
 
 
 @dataclass(eq=False)
@@ -61,20 +66,28 @@ class Watch:
     id: str
     feed: Feed
     records: int
+    last_record: str
     followers: int = 0
     last_delta: int = 0
     draft_name: str = ""
-    refreshed: list[asyncio.Future[None]] = field(default_factory=list)
+    joining: list[asyncio.Future[bool]] = field(default_factory=list)
+    """Each gets True once a poll that began after it has been applied, or False to start again."""
+
+    def is_outdated(self, rows: Sequence[Row]) -> bool:
+        """Whether the conversation has been deleted, and its id perhaps used again."""
+        found = next((text for kind, _, text in rows if kind == sql.LAST_READ), "")
+        return found != self.last_record[: sql.LAST_READ_CHARS]
 
     def update(self, rows: Sequence[Row]) -> None:
         feed, leases = self.feed, [row for row in rows if row[0] == sql.LEASE]
         run_id = leases[0][2] if leases else None
-        changed = len(rows) > len(leases) or run_id != feed.run_id
+        changed = run_id != feed.run_id or any(row[0] in (sql.RECORD, sql.DELTA) for row in rows)
         if run_id != feed.run_id:
             feed.run_id, feed.events.draft = run_id, Draft(0)
         records = [text for kind, _, text in rows if kind == sql.RECORD]
         extend(feed.history, self.id, records, first=self.records)
         self.records += len(records)
+        self.last_record = records[-1] if records else self.last_record
         for kind, position, text in rows:
             if kind == sql.DELTA:
                 self.last_delta = position
@@ -95,56 +108,95 @@ class Watch:
                 buffer.add(text[buffer.length - start :])
 
 
+class _Repeating:
+    """A task that repeats some work at an interval, for as long as it is needed."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._task: asyncio.Task[None] | None = None
+        self._wanted = asyncio.Event()
+
+    def start(self, work: Callable[[], Awaitable[None]], *, at_once: bool = False) -> None:
+        if self._task is None or self._task.done():
+            self._wanted = asyncio.Event()
+            self._task = asyncio.create_task(
+                self._repeat(work, self._wanted),
+                name="agentloop poller",
+                context=contextvars.Context(),
+            )
+        if at_once:
+            self._wanted.set()
+
+    async def stop(self) -> None:
+        """Waits for work in progress, because a cancelled statement can cost its connection."""
+        if task := self._task:
+            self._task = None
+            self._wanted.set()
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait((task,))
+
+    async def _repeat(self, work: Callable[[], Awaitable[None]], wanted: asyncio.Event) -> None:
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        began = loop.time()
+        while self._task is task:
+            due = loop.call_at(began + self._seconds, wanted.set)
+            try:
+                await wanted.wait()
+            finally:
+                due.cancel()
+            wanted.clear()
+            began = loop.time()
+            if self._task is task:
+                await work()
+
+
 class Poller:
     def __init__(self, database: Database, timeout: float) -> None:
         self.running: dict[bytes, Running] = {}
         self.watches: dict[bytes, Watch] = {}
         self.publishing = asyncio.Lock()
         self._database, self._timeout = database, timeout
-        self.loop = asyncio.get_running_loop()
-        self._task: asyncio.Task[None] | None = None
-        self._wanted = asyncio.Event()
+        self._for_runs = _Repeating(PUBLISH_SECONDS)
+        self._for_followers = _Repeating(FOLLOW_SECONDS)
+        self._failing_since, self._failed_at = math.inf, -math.inf
 
-    def start(self, *, at_once: bool = False) -> None:
-        if self._task is None or self._task.done():
-            self._task = asyncio.create_task(
-                self._serve(), name="agentloop poller", context=contextvars.Context()
-            )
-        if at_once:
-            self._wanted.set()
+    def add_run(self, run: Running) -> None:
+        self.running[run.claim.key] = run
+        self._for_runs.start(self._serve_runs)
 
-    async def stop_if_idle(self) -> None:
-        if self._task and not (self.running or self.watches):
-            task, self._task = self._task, None
-            self._wanted.set()
-            with anyio.CancelScope(shield=True):
-                await asyncio.wait((task,))
+    async def remove_run(self, run: Running) -> None:
+        """Once this returns, no write of the run's deltas is under way."""
+        if self.running.get(run.claim.key) is run:
+            del self.running[run.claim.key]
+        if not self.running:
+            await self._for_runs.stop()
+        if run.feed.events.published:
+            async with self.publishing:
+                pass
 
-    async def _serve(self) -> None:
-        task, answered = asyncio.current_task(), monotonic()
-        published = polled = answered
-        while self._task is task and (self.running or self.watches):
-            due = polled + (FOLLOW_SECONDS if self.watches else PUBLISH_SECONDS)
-            if not self._wanted.is_set():
-                with anyio.move_on_after(min(due, published + PUBLISH_SECONDS) - monotonic()):
-                    await self._wanted.wait()
-            if self._task is not task:
-                return
-            try:
-                if (now := monotonic()) >= published + PUBLISH_SECONDS:
-                    published = now
-                    await self._publish()
-                if now >= due or self._wanted.is_set():
-                    self._wanted.clear()
-                    polled = now
-                    await self._poll()
-                    answered = monotonic()
-            except (Outage, StoreError) as error:
-                # A run finds out about an outage through its own writes. Followers are told here.
-                if isinstance(error, StoreError) or monotonic() - answered > self._timeout:
-                    for key in list(self.watches):
-                        self._end(key, StoreError(str(error)))
-                    answered = monotonic()
+    def join(self, watch: Watch) -> asyncio.Future[bool]:
+        watch.followers += 1
+        watch.joining.append(joined := asyncio.get_running_loop().create_future())
+        self._for_followers.start(self._serve_followers, at_once=True)
+        return joined
+
+    async def leave(self, key: bytes, watch: Watch) -> None:
+        watch.followers -= 1
+        if not watch.followers and self.watches.get(key) is watch:
+            del self.watches[key]
+        if not self.watches:
+            await self._for_followers.stop()
+
+    async def _serve_runs(self) -> None:
+        """A run finds out about an outage through its own writes."""
+        try:
+            await self._publish()
+        except (Outage, StoreError) as error:  # the text is sent with the next write
+            _log.info("deltas_not_stored", error=str(error))
+        with suppress(Outage, StoreError):
+            for key, token in await self._database.query(sql.CANCELLED, {}):
+                if (run := self.running.get(key)) and run.claim.token == token:
+                    run.cancel()
 
     async def _publish(self) -> None:
         async with self.publishing:
@@ -157,55 +209,65 @@ class Poller:
             for start in range(0, len(news), _BATCH):
                 batch = news[start : start + _BATCH]
                 rows = [(run.claim.key, run.claim.token, delta) for run, (_, delta) in batch]
-                try:
-                    await self._database.change(*sql.publish(rows))
-                except (Outage, StoreError) as error:  # the text is sent with the next write
-                    _log.info("deltas_not_stored", error=str(error))
-                    return
+                await self._database.change(*sql.publish(rows))
                 for run, (state, _) in batch:
                     run.published, run.rows = state, run.rows + 1
 
-    async def _poll(self) -> None:
-        keys = list({**self.running, **self.watches})
-        for start in range(0, len(keys), _BATCH):
-            batch = keys[start : start + _BATCH]
-            runs = {key: self.running[key] for key in batch if key in self.running}
-            watches = {key: self.watches[key] for key in batch if key in self.watches}
-            waiting = {key: len(watch.refreshed) for key, watch in watches.items()}
-            asked = {key: (key, _NOTHING, _NOTHING) for key in runs}
-            asked |= {key: (key, w.records, w.last_delta) for key, w in watches.items()}
-            rows = defaultdict[bytes, list[Row]](list)
-            for key, *row in (
-                await self._database.query(*sql.poll([*asked.values()])) if asked else ()
-            ):
-                rows[key].append(tuple(row))
-            for key, run in runs.items():
-                if (sql.LEASE, 1, run.feed.run_id) in rows[key]:
-                    run.cancel()
-            for key, watch in watches.items():
-                if self.watches.get(key) is watch:
-                    self._update(key, watch, rows[key], waiting[key])
+    async def _serve_followers(self) -> None:
+        began, watches = monotonic(), [*self.watches.items()]
+        try:
+            for start in range(0, len(watches), _BATCH):
+                await self._poll(dict(watches[start : start + _BATCH]))
+        except Exception as error:
+            self._failing_since, self._failed_at = min(self._failing_since, began), monotonic()
+            if isinstance(error, Outage) and monotonic() - self._failing_since < self._timeout:
+                return
+            for key in [*self.watches]:
+                self._end(key, _as_store_error(error))
+        self._failing_since = math.inf
 
-    def _update(self, key: bytes, watch: Watch, rows: list[Row], waiting: int) -> None:
-        """`waiting` counts the followers that joined before these rows were read."""
-        if len(watch.refreshed) > waiting and not any(row[0] == sql.LEASE for row in rows):
-            return None  # a run may have started since, and a later follower must find it
+    async def _poll(self, watches: dict[bytes, Watch]) -> None:
+        joining = {key: len(watch.joining) for key, watch in watches.items()}
+        asked = [(key, watch.records, watch.last_delta) for key, watch in watches.items()]
+        grace = _LONGEST_OUTAGE if monotonic() - self._failed_at < _RENEWAL_SECONDS else 0.0
+        rows = defaultdict[bytes, list[Row]](list)
+        for key, *row in await self._database.query(*sql.poll(asked, grace)):
+            rows[key].append(tuple(row))
+        for key, watch in watches.items():
+            if self.watches.get(key) is watch:
+                self._update(key, watch, rows[key], joining[key])
+
+    def _update(self, key: bytes, watch: Watch, rows: list[Row], joining: int) -> None:
+        """`joining` counts the followers that joined before these rows were read."""
+        if watch.is_outdated(rows):
+            _settle(watch.joining, False)
+            self._end(key, StoreError(f"Conversation {watch.id!r:.80} has been deleted."))
+            return
         try:
             watch.update(rows)
-        except StoreError as error:
-            return self._end(key, error)
+        except Exception as error:  # one damaged conversation must not end the others' followers
+            self._end(key, _as_store_error(error))
+            return
+        _settle(watch.joining[:joining], True)
+        del watch.joining[:joining]
         if watch.feed.events.closed:
-            return self._end(key, None)
-        for future in watch.refreshed[:waiting]:
-            if not future.done():
-                future.set_result(None)
-        del watch.refreshed[:waiting]
-        return None
+            _settle(watch.joining, False)  # a run may have started since, and they must find it
+            self._end(key, None)
 
     def _end(self, key: bytes, error: StoreError | None) -> None:
         watch = self.watches.pop(key)
         watch.feed.error = error
         watch.feed.events.close()
-        for future in watch.refreshed:
-            if not future.done():
-                future.set_result(None)
+        _settle(watch.joining, True)
+
+
+def _settle(futures: Sequence[asyncio.Future[bool]], result: bool) -> None:
+    for future in futures:
+        if not future.done():
+            future.set_result(result)
+
+
+def _as_store_error(error: Exception) -> StoreError:
+    if isinstance(error, Outage | StoreError):
+        return StoreError(str(error))
+    return StoreError(f"The run cannot be followed, because of {describe(error)}. Follow it again.")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentloop._types.exceptions import missing_extra
 from agentloop.stores._database import VERSION, Claim, Row, check_version
+from agentloop.stores._overview import REWINDS_INDEX
 from agentloop.stores._store import DatabaseStore, check_seconds
 
 if TYPE_CHECKING:
@@ -33,10 +34,12 @@ DO $$ BEGIN
     CREATE TABLE agentloop_records (
         key bytea REFERENCES agentloop_conversations ON DELETE CASCADE,
         position integer, record text NOT NULL, PRIMARY KEY (key, position));
+    {REWINDS_INDEX};
 EXCEPTION WHEN duplicate_table THEN
     IF to_regclass('agentloop_format') IS NULL THEN RAISE; END IF;
 END $$"""
-# These are additions to version 1, so workers of earlier releases can share the database.
+# These are additions to version 1, so workers of earlier releases can share the database. They
+# leave out REWINDS_INDEX, because building it would block writes for as long as a full scan takes.
 _CREATE_RELAY = """
 DO $$ BEGIN
     PERFORM pg_advisory_xact_lock(hashtext('agentloop_format'));
@@ -184,4 +187,5 @@ class _Postgres:
 
 @lru_cache(maxsize=64)
 def _for_psycopg(statement: str) -> str:
-    return re.sub(r":(\w+)", lambda name: _NOW if name[1] == "now" else f"%({name[1]})s", statement)
+    statement = re.sub(r":([a-z]\w*)", r"%(\1)s", statement)
+    return statement.replace("%(now)s", _NOW).replace("instr(", "strpos(")

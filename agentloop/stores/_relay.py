@@ -30,8 +30,12 @@ MAX_WAITING_CHARS = 64_000_000
 
 _NO_TABLES = (
     "This database role can neither use nor create the tables agentloop_inboxes and "
-    "agentloop_deltas, so other workers cannot reach its runs. Do one run with the role that owns "
-    "the agentloop tables, and grant this role SELECT, INSERT, UPDATE and DELETE on the new ones."
+    "agentloop_deltas, which start, follow, send and cancel need. Do one run with the role that "
+    "owns the agentloop tables, then grant this role SELECT, INSERT, UPDATE and DELETE on them."
+)
+_OTHER_LEASE = (
+    "This store's lease() does not hold the conversation under the id that it was given, so other "
+    "workers cannot reach its runs. Wrap the built-in store instead of subclassing it."
 )
 
 
@@ -42,18 +46,20 @@ class Exchange:
     database: Database
     timeout: float
     sweep_seconds: float
-    claims: dict[bytes, Claim] = field(default_factory=dict)
-    """The leases that this store holds, by key."""
+    claims: dict[tuple[bytes, object], Claim] = field(default_factory=dict)
+    """The leases that this store holds, by key and task."""
     next_sweep: float = 0
     warned: bool = False
-    _pollers: weakref.WeakValueDictionary[int, Poller] = field(
+    _pollers: weakref.WeakValueDictionary[asyncio.AbstractEventLoop, Poller] = field(
         default_factory=weakref.WeakValueDictionary
     )
 
     def poller(self) -> Poller:
         """This event loop's. It lasts as long as its runs and followers do."""
-        new = Poller(self.database, self.timeout)
-        return self._pollers.setdefault(id(new.loop), new)
+        loop = asyncio.get_running_loop()
+        if (poller := self._pollers.get(loop)) is None:
+            poller = self._pollers[loop] = Poller(self.database, self.timeout)
+        return poller
 
     async def has_tables(self, *, create: bool) -> bool:
         return await retry_during_outage(
@@ -62,15 +68,16 @@ class Exchange:
 
     async def query(self, statement: str, *, patient: bool = False, **values: object) -> list[Row]:
         """A run is `patient`: it waits for a server that is restarting."""
-        return await self._retried(partial(self.database.query, statement, values), patient)
+        return await self.retried(partial(self.database.query, statement, values), patient)
 
-    async def change(self, statement: str, *, patient: bool = False, **values: object) -> int:
-        durable = statement in (sql.SEND, sql.CANCEL)
-        return await self._retried(
+    async def change(
+        self, statement: str, *, patient: bool = False, durable: bool = False, **values: object
+    ) -> int:
+        return await self.retried(
             partial(self.database.change, statement, values, durable=durable), patient
         )
 
-    async def _retried(self, operation: Callable[[], Awaitable[T]], patient: bool) -> T:
+    async def retried(self, operation: Callable[[], Awaitable[T]], patient: bool = False) -> T:
         with anyio.CancelScope(shield=True):  # a cancelled statement costs its connection
             result = await retry_during_outage(operation, self.timeout, even_if_unreachable=patient)
         return result  # noqa: RET504
@@ -85,94 +92,104 @@ class DatabaseRelay:
     @asynccontextmanager
     async def attach(self, feed: Feed, cancel: Callable[[], None]) -> AsyncIterator[Inbox]:
         exchange, last = self.exchange, feed.history.last_run
-        if not await exchange.has_tables(create=True):
+        claim = exchange.claims.get((self.key, asyncio.current_task()))
+        if not (claim and await exchange.has_tables(create=True)):
+            problem = _NO_TABLES if claim else _OTHER_LEASE
             if feed.events.detached:
-                raise StoreError(_NO_TABLES)
+                raise StoreError(problem)
             if not exchange.warned:
                 exchange.warned = True
-                _log.warning("runs_not_reachable", error=_NO_TABLES)
+                _log.warning("runs_not_reachable", error=problem)
             yield LocalRelay(feed.history)  # an inbox that stays empty
             return
-        run, poller = Running(exchange.claims[self.key], feed, cancel), exchange.poller()
+        run, poller = Running(claim, feed, cancel), exchange.poller()
         inbox = _DatabaseInbox(exchange, run)
         await inbox.open()
-        poller.running[self.key] = run
-        poller.start()
+        poller.add_run(run)
         try:
             yield inbox
         finally:
-            if poller.running.get(self.key) is run:
-                del poller.running[self.key]
             # Neither a failure here nor a crash leaves anything that the next run cannot remove.
             with suppress(StoreError), anyio.CancelScope(shield=True):
+                await poller.remove_run(run)
                 await inbox.close(patient=False)
                 if feed.events.published or (last and not last.ended):
-                    async with poller.publishing:  # a write of this run's deltas may be under way
-                        pass
                     await exchange.change(sql.DELETE_DELTAS, **inbox.own)
                 if monotonic() > exchange.next_sweep:
                     exchange.next_sweep = monotonic() + exchange.sweep_seconds
                     await exchange.change(sql.SWEEP_DELTAS)
-            await poller.stop_if_idle()
 
     @asynccontextmanager
     async def watch(self) -> AsyncIterator[Feed]:
         exchange, poller = self.exchange, self.exchange.poller()
-        if run := poller.running.get(self.key):
-            yield run.feed
-            return
-        if (watch := poller.watches.get(self.key)) is None:
-            records = await retry_during_outage(
-                lambda: exchange.database.read(self.key), exchange.timeout
-            )
-            history = await replay_async(self.id, records)
-            if not await exchange.has_tables(create=bool(records)):
-                yield idle_feed(history)
-                return
-            new = Watch(self.id, Feed(history, EventLog()), len(records))
-            watch = poller.watches.setdefault(self.key, new)
-        watch.followers += 1
-        try:
-            watch.refreshed.append(refreshed := asyncio.get_running_loop().create_future())
-            poller.start(at_once=True)
-            await refreshed
-            if watch.feed.error:
-                raise watch.feed.error
-            yield watch.feed
-        finally:
-            watch.followers -= 1
-            if not watch.followers and poller.watches.get(self.key) is watch:
-                del poller.watches[self.key]
-            await poller.stop_if_idle()
+        while (run := poller.running.get(self.key)) is None:
+            if (watch := poller.watches.get(self.key)) is None:
+                reachable = await self._may_be_running()
+                records = await exchange.retried(partial(exchange.database.read, self.key))
+                history = await replay_async(self.id, records)
+                if not reachable:
+                    yield idle_feed(history)
+                    return
+                new = Watch(self.id, Feed(history, EventLog()), len(records), "".join(records[-1:]))
+                watch = poller.watches.setdefault(self.key, new)
+            try:
+                if await poller.join(watch):
+                    if watch.feed.error:
+                        raise watch.feed.error
+                    yield watch.feed
+                    return
+            finally:
+                await poller.leave(self.key, watch)
+        yield run.feed
 
     async def send(self, sent: Sent) -> bool:
-        line = _line(sent)
+        exchange, line, tries = self.exchange, _line(sent), 0
         if len(line) > MAX_WAITING_CHARS:
             raise ValueError(
                 f"The message is over {MAX_WAITING_CHARS:,} characters once encoded. Send a "
                 "smaller one, or give a URL in place of its attachment."
             )
-        if not await self.exchange.has_tables(create=False):
+        if not await self._may_be_running():
             return False
-        limits = {"most": MAX_WAITING, "room": MAX_WAITING_CHARS - len(line), "newline": "\n"}
-        for _ in range(2):  # a run may have started between the two statements
-            if await self.exchange.change(
-                sql.SEND, key=self.key, line=line, patient=False, **limits
-            ):
+        values: dict[str, object] = {"key": self.key, "line": line, "id": sent.id, "newline": "\n"}
+        values |= {"most": MAX_WAITING, "room": MAX_WAITING_CHARS - len(line)}
+
+        async def add() -> bool:
+            """If a reply was lost, the run may have taken the message and ended since."""
+            nonlocal tries
+            tries += 1
+            if tries > 1 and await exchange.database.query(sql.WAS_SENT, values):
                 return True
-            if not await self.exchange.query(sql.IS_OPEN, key=self.key):
+            return bool(await exchange.database.change(sql.SEND, values, durable=True))
+
+        for _ in range(2):  # a run may have started between the two statements
+            if await exchange.retried(add):
+                return True
+            if not await exchange.query(sql.IS_OPEN, key=self.key):
                 return False
         raise inbox_full()
 
     async def cancel(self) -> bool:
         exchange = self.exchange
+        run = exchange.poller().running.get(self.key)  # not a run that starts during the write
         if not (
-            await exchange.has_tables(create=False)
-            and await exchange.change(sql.CANCEL, key=self.key)
+            await self._may_be_running()
+            and await exchange.change(sql.CANCEL, durable=True, key=self.key)
         ):
             return False
-        if run := exchange.poller().running.get(self.key):
+        if run:
             run.cancel()
+        return True
+
+    async def _may_be_running(self) -> bool:
+        """Without the relay's tables, a conversation that nobody holds can still be followed."""
+        exchange = self.exchange
+        if await exchange.has_tables(create=False):
+            return True
+        if not await exchange.query(sql.HOLDER, key=self.key):
+            return False
+        if not await exchange.has_tables(create=True):
+            raise StoreError(_NO_TABLES)
         return True
 
 
@@ -183,32 +200,29 @@ class _DatabaseInbox:
         self._exchange, self._run = exchange, run
         self.own: dict[str, Any] = {"key": run.claim.key, "token": run.claim.token}
         self.left_over: Sequence[Sent] = ()
-        self._sizes: list[int] = []
+        self._lines: list[str] = []
         self._closed = False
 
     async def open(self) -> None:
-        self.left_over = await self.waiting()
-        await self._exchange.change(
-            sql.OPEN_INBOX, run=self._run.feed.run_id, patient=True, **self.own
-        )
+        values: dict[str, Any] = {"run": self._run.feed.run_id, **self.own}
+        if not await self._exchange.change(sql.OPEN_INBOX, patient=True, **values):
+            self.left_over = await self.waiting()
+            await self._exchange.change(sql.TAKE_OVER_INBOX, patient=True, **values)
 
     async def waiting(self) -> Sequence[Sent]:
         rows = await self._exchange.query(sql.READ_INBOX, key=self.own["key"], patient=True)
         messages, cancelled, run_id = rows[0] if rows else ("", 0, None)
         if cancelled and run_id == self._run.feed.run_id:
             self._run.cancel()
-        lines = messages.splitlines(keepends=True)
-        self._sizes = [len(line) for line in lines]
+        self._lines = messages.splitlines(keepends=True)
         return [
             Sent(cast(UserMessage, message_from_dict(json.loads(line[32:]))), line[:32])
-            for line in lines
+            for line in self._lines
         ]
 
     async def remove(self, taken: Sequence[Sent]) -> None:
-        size, first = sum(self._sizes[: len(taken)]), taken[0].id
-        await self._exchange.change(
-            sql.REMOVE_MESSAGES, size=size, first=first, patient=True, **self.own
-        )
+        lines = "".join(self._lines[: len(taken)])
+        await self._exchange.change(sql.REMOVE_MESSAGES, lines=lines, patient=True, **self.own)
 
     async def close(self, *, patient: bool = True) -> bool:
         if not self._closed:

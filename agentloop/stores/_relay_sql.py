@@ -7,37 +7,44 @@ counts only while its token is that of the conversation's lease.
 
 from collections.abc import Sequence
 
-_LEASE = "SELECT token FROM agentloop_conversations WHERE key = :key AND expires > :now"
+HOLDER = "SELECT token FROM agentloop_conversations WHERE key = :key AND expires > :now"
 _OWN = "key = :key AND token = :token"
 
 READ_INBOX = "SELECT messages, cancelled, run FROM agentloop_inboxes WHERE key = :key"
-# A cancellation that a dead run never saw still applies when that run is resumed.
-OPEN_INBOX = f"""
+_INSERT_INBOX = f"""
 INSERT INTO agentloop_inboxes
-SELECT key, token, :run, 0, '' FROM agentloop_conversations WHERE {_OWN}
-ON CONFLICT (key) DO UPDATE SET token = excluded.token, run = excluded.run,
+SELECT key, token, :run, 0, '' FROM agentloop_conversations WHERE {_OWN} ON CONFLICT (key)"""
+OPEN_INBOX = f"{_INSERT_INBOX} DO NOTHING"
+# A cancellation that a dead run never saw still applies when that run is resumed.
+TAKE_OVER_INBOX = f"""
+{_INSERT_INBOX} DO UPDATE SET token = excluded.token, run = excluded.run,
 cancelled = CASE agentloop_inboxes.run WHEN excluded.run THEN agentloop_inboxes.cancelled
 ELSE 0 END"""
 SEND = f"""
 UPDATE agentloop_inboxes SET messages = messages || :line
-WHERE key = :key AND token = ({_LEASE}) AND length(messages) <= :room
+WHERE key = :key AND token = ({HOLDER}) AND length(messages) <= :room
 AND length(messages) - length(replace(messages, :newline, '')) < :most"""
-IS_OPEN = f"SELECT 1 FROM agentloop_inboxes WHERE key = :key AND token = ({_LEASE})"
-CANCEL = f"UPDATE agentloop_inboxes SET cancelled = 1 WHERE key = :key AND token = ({_LEASE})"
+IS_OPEN = f"SELECT 1 FROM agentloop_inboxes WHERE key = :key AND token = ({HOLDER})"
+CANCEL = f"UPDATE agentloop_inboxes SET cancelled = 1 WHERE key = :key AND token = ({HOLDER})"
+CANCELLED = "SELECT key, token FROM agentloop_inboxes WHERE cancelled = 1"
+WAS_SENT = """
+SELECT 1 FROM agentloop_inboxes WHERE key = :key AND instr(messages, :id) > 0 UNION ALL
+SELECT 1 FROM agentloop_records WHERE key = :key AND instr(record, :id) > 0"""
 REMOVE_MESSAGES = f"""
-UPDATE agentloop_inboxes SET messages = substr(messages, CAST(:size AS integer) + 1)
-WHERE {_OWN} AND substr(messages, 1, 32) = :first"""
+UPDATE agentloop_inboxes SET messages = replace(messages, :lines, '') WHERE {_OWN}"""
 CLOSE_INBOX = f"DELETE FROM agentloop_inboxes WHERE {_OWN} AND messages = ''"
 
 DELETE_DELTAS = f"""
-DELETE FROM agentloop_deltas WHERE key = :key AND (token = :token OR :token = ({_LEASE}))"""
+DELETE FROM agentloop_deltas WHERE key = :key AND (token = :token OR :token = ({HOLDER}))"""
 SWEEP_DELTAS = """
 DELETE FROM agentloop_deltas WHERE NOT EXISTS (
     SELECT 1 FROM agentloop_conversations AS held WHERE held.key = agentloop_deltas.key
     AND held.token = agentloop_deltas.token AND held.expires > :now)"""
 
-LEASE, RECORD, DELTA = range(3)
+LEASE, RECORD, DELTA, LAST_READ = range(4)
 """The kinds of row that `poll` selects."""
+LAST_READ_CHARS = 80
+"""This much of a run's record includes the run's id."""
 
 
 def publish(rows: Sequence[tuple[bytes, str, str]]) -> tuple[str, dict[str, object]]:
@@ -53,16 +60,19 @@ WHERE held.key = given.key AND held.token = given.token""",
     )
 
 
-def poll(rows: Sequence[tuple[bytes, int, int]]) -> tuple[str, dict[str, object]]:
-    """What is new, given rows of key, records read and last delta read. It is one snapshot."""
+def poll(rows: Sequence[tuple[bytes, int, int]], grace: float) -> tuple[str, dict[str, object]]:
+    """What is new, given rows of key, records read and last delta read. It is one snapshot.
+
+    A lease counts as held for `grace` seconds after it has expired.
+    """
     listed, values = _values(rows, "{}", "CAST({} AS bigint)", "CAST({} AS bigint)")
     return (
         f"""
 WITH asked (key, records, deltas) AS (VALUES {listed}),
 held AS (
     SELECT asked.key, token, deltas FROM asked CROSS JOIN agentloop_conversations AS c
-    WHERE c.key = asked.key AND expires > :now)
-SELECT held.key, {LEASE}, coalesce(cancelled, 0), run FROM held
+    WHERE c.key = asked.key AND expires > :now - :grace)
+SELECT held.key, {LEASE}, 0, run FROM held
 LEFT JOIN agentloop_inboxes AS i ON i.key = held.key AND i.token = held.token
 UNION ALL
 SELECT r.key, {RECORD}, position, record FROM asked CROSS JOIN agentloop_records AS r
@@ -70,8 +80,11 @@ WHERE r.key = asked.key AND position >= records
 UNION ALL
 SELECT d.key, {DELTA}, position, delta FROM held CROSS JOIN agentloop_deltas AS d
 WHERE d.key = held.key AND d.token = held.token AND position > deltas
+UNION ALL
+SELECT r.key, {LAST_READ}, position, substr(record, 1, {LAST_READ_CHARS})
+FROM asked CROSS JOIN agentloop_records AS r WHERE r.key = asked.key AND position = records - 1
 ORDER BY 2, 3""",
-        values,
+        {**values, "grace": grace},
     )
 
 

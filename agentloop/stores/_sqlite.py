@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from agentloop._types.exceptions import StoreError
 from agentloop.stores._database import VERSION, Claim, Outage, Row, check_version
+from agentloop.stores._overview import REWINDS_INDEX
 from agentloop.stores._sqlite_connection import MEMORY, SQLiteConnection
 from agentloop.stores._store import DatabaseStore
 
@@ -34,6 +35,7 @@ _RELAY_TABLES = (
         position INTEGER PRIMARY KEY AUTOINCREMENT, key BLOB NOT NULL, token TEXT NOT NULL,
         delta TEXT NOT NULL)""",
     "CREATE INDEX IF NOT EXISTS agentloop_deltas_key ON agentloop_deltas (key, position)",
+    REWINDS_INDEX,
     """CREATE TRIGGER IF NOT EXISTS agentloop_cascade AFTER DELETE ON agentloop_conversations BEGIN
         DELETE FROM agentloop_records WHERE key = old.key;
         DELETE FROM agentloop_inboxes WHERE key = old.key;

@@ -20,7 +20,7 @@ from agentloop.stores._database import (
     unescape,
 )
 from agentloop.stores._lease import DatabaseLease
-from agentloop.stores._overview import OVERVIEW, REWIND_TO_START, Overview, overview_from
+from agentloop.stores._overview import OVERVIEW, Overview, overview_from
 from agentloop.stores._relay import DatabaseRelay, Exchange
 from agentloop.stores._relay_sql import SWEEP_DELTAS
 
@@ -79,7 +79,6 @@ class DatabaseStore(RelayingStore):
             tenant=escape(self._tenant),
             limit=_NO_LIMIT if limit is None else _check_count("limit", limit),
             offset=_check_count("offset", offset),
-            rewind=REWIND_TO_START,
         )
         return [overview_from(row) for row in rows]
 
@@ -97,7 +96,9 @@ class DatabaseStore(RelayingStore):
             if await exchange.has_tables(create=True):
                 await exchange.change(SWEEP_DELTAS)
             tenant, time = escape(self._tenant), before.timestamp()
-            while deleted := await exchange.change(_PRUNE, tenant=tenant, before=time):
+            while deleted := await exchange.change(
+                _PRUNE, durable=True, tenant=tenant, before=time
+            ):
                 count += deleted
         return count
 
