@@ -15,6 +15,7 @@ from starlette.types import Message, Receive, Scope, Send
 from agentloop._loop.follower import Follower
 from agentloop._loop.handle import EventStream
 from agentloop._types.events import Event
+from agentloop._types.exceptions import RunInterrupted
 from agentloop.fastapi._cancellation import (
     CLIENT_CLOSED,
     track_request,
@@ -132,7 +133,7 @@ class RunResponse(StreamingResponse):
 
     async def _send_events(self, writer: "_ResponseWriter", receive: Receive) -> Exception | None:
         """Send events until the run ends or the client leaves. Returns the run's exception."""
-        failure = None
+        failure: Exception | None = None
         async with anyio.create_task_group() as group:
             group.start_soon(watch_for_disconnect, receive, group.cancel_scope)
             group.start_soon(writer.keep_alive, self._heartbeat, group.cancel_scope)
@@ -146,6 +147,11 @@ class RunResponse(StreamingResponse):
                 writer.complete = True
             except _ClientDisconnected:
                 pass
+            except RunInterrupted as error:
+                # An EventSource gives up on any status but 200, and this run may yet be resumed.
+                failure = error
+                with suppress(_ClientDisconnected):
+                    await writer.write(_HEARTBEAT)
             except Exception as error:
                 failure = error
             group.cancel_scope.cancel()
