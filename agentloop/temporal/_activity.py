@@ -49,7 +49,16 @@ def agent_activity(
             run_id=leg.run_id,
         )
         conversation = agent.conversation(id=job.conversation, store=_view(store, job.tenant))
-        return await start_run(conversation, request, EventLog(published=True)).result()
+        handle = start_run(conversation, request, EventLog(published=True))
+        try:
+            await asyncio.wait((handle.task,))
+        except asyncio.CancelledError:
+            # After a shutdown or a timeout Temporal retries, so the run is not stored as ended.
+            details = activity.cancellation_details()
+            handle.events.detached = not (details and details.cancel_requested)
+            await handle.cancel()
+            raise
+        return handle.task.result()
 
     @activity.defn(name=ACTIVITY)
     async def run(leg: Leg) -> Outcome:

@@ -30,7 +30,7 @@ class AgentWorkflow:
 
     @workflow.run
     async def run(self, job: Job) -> Outcome:
-        """A stop is an outcome, and is never retried. A breakdown fails the workflow."""
+        """A stop is an outcome, and is never retried. An exception fails the workflow."""
         usage, legs = Usage(), itertools.count()
         while True:
             # An approval that came out of turn leaves its call pending, so it goes again.

@@ -1,4 +1,4 @@
-"""A worker process: `python -m tests.temporal.worker ADDRESS QUEUE FOLDER`."""
+"""A worker process: `python -m tests.temporal.worker ADDRESS QUEUE FOLDER [STORE]`."""
 
 import asyncio
 import os
@@ -8,14 +8,25 @@ from pathlib import Path
 from temporalio.client import Client
 from temporalio.worker import Worker
 
-from agentloop import Agent, Limits, tool
-from agentloop.stores import SQLiteStore
+from agentloop import Agent, Limits, UserMessage, tool
+from agentloop.stores import PostgresStore, SQLiteStore
 from agentloop.temporal import AgentWorkflow, agent_activity
 from agentloop.testing import ScriptedModel
 from tests.loop.scripts import call, forever, results
 
 
-async def main(address, queue, folder):
+@tool(idempotent=False, needs_approval=True)
+async def refund():
+    return "Refunded."
+
+
+def talk(args):
+    said = ", ".join(m.content for m in args.messages if isinstance(m, UserMessage))
+    replies = ["Working.", call("work", step=2)], [f"You said: {said}.", call("refund")]
+    return [*replies, "and on " * 10_000][len(results(args))]
+
+
+async def main(address, queue, folder, location=""):
     log = Path(folder, "calls")
 
     async def work(step: int):
@@ -31,7 +42,11 @@ async def main(address, queue, folder):
         name: Agent(model, tools=[tool(work, idempotent=idempotent)], limits=Limits(steps=5))
         for name, idempotent in {"reader": True, "payer": False}.items()
     }
-    activity = agent_activity(agents, SQLiteStore(Path(folder, "db"), lease=1))
+    agents["talker"] = Agent(
+        ScriptedModel(talk, delay=0.01), tools=[tool(work, idempotent=True), refund]
+    )
+    kind = PostgresStore if location.startswith("postgresql:") else SQLiteStore
+    activity = agent_activity(agents, kind(location or Path(folder, "db"), lease=1))
     client = await Client.connect(address)
     await Worker(
         client,
