@@ -40,6 +40,7 @@ nav:
   - fastapi.md
   - observability.md
   - stores.md
+  - background-runs.md
   - temporal.md
   - mcp.md
   - sub-agents.md
