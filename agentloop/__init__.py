@@ -25,7 +25,7 @@ from agentloop._taxonomy.registry import ErrorRegistry
 from agentloop._tools.breaker import CircuitBreaker
 from agentloop._tools.tool import Tool, tool
 from agentloop._types.calls import CallArgs, Model, Reply, ToolSpec
-from agentloop._types.content import Document, Image
+from agentloop._types.content import Document, Image, WithArtifact
 from agentloop._types.context import Attempt, Context
 from agentloop._types.events import (
     Discarded,
@@ -35,6 +35,7 @@ from agentloop._types.events import (
     TextDelta,
     ThinkingDelta,
     ToolFinished,
+    ToolProgress,
     ToolStarted,
 )
 from agentloop._types.exceptions import (
@@ -123,6 +124,7 @@ __all__ = [
     "Tool",
     "ToolCall",
     "ToolFinished",
+    "ToolProgress",
     "ToolResult",
     "ToolResultMessage",
     "ToolSpec",
@@ -132,6 +134,7 @@ __all__ = [
     "Usage",
     "UserMessage",
     "Verdict",
+    "WithArtifact",
     "clip_results",
     "dump_messages",
     "get_response",

@@ -11,20 +11,31 @@ stream.
 import asyncio
 import io
 import math
+from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import anyio
 
 from agentloop import _log
 from agentloop._types.calls import Emit
-from agentloop._types.events import Discarded, Event, StepStarted, TextDelta, ThinkingDelta
+from agentloop._types.events import (
+    REQUEST_SENT,
+    Discarded,
+    Event,
+    StepStarted,
+    TextDelta,
+    ThinkingDelta,
+    ToolProgress,
+)
 
 T = TypeVar("T")
 
 MAX_LAG = 64
+MAX_PROGRESS = 256
+"""How many progress reports are kept for a reader that is behind."""
 MAX_UNPACED_CHARS = 16_000_000
 """Past this length a reply waits for its readers, to bound memory. No real one comes near it."""
 GRACE_SECONDS = 1
@@ -58,6 +69,15 @@ class Draft:
     text: Text = field(default_factory=Text)
 
 
+class Report(NamedTuple):
+    """A `ToolProgress`, numbered within its step, as followers read it."""
+
+    step: int
+    number: int
+    call_id: str
+    data: Any
+
+
 class EventLog:
     """`async with log:` surrounds the work. Leaving it waits for the listener to finish."""
 
@@ -72,6 +92,11 @@ class EventLog:
         """Other processes can read a `published` run's drafts. A `detached` run has no caller."""
         self.published, self.detached = published, detached
         self.draft = Draft(0)
+        self.progress: deque[Report] = deque(maxlen=MAX_PROGRESS)
+        self.observer: Callable[[Event], None] | None = None
+        """Sees each event as it is appended, without making the run stream."""
+        self.requested = False
+        """A provider has been asked."""
         self.origin: str | None = None
         """The cursor before the first event. It is set once the run can be reached."""
         self.begun: str | None = None
@@ -120,6 +145,16 @@ class EventLog:
         if error is None:
             self._raise_listener_error()
 
+    @property
+    def lag(self) -> float:
+        """How many events the slowest reader is behind."""
+        return self._end - min(self._heard, self._read, self._end)
+
+    async def ends_before_request(self) -> bool:
+        """After the first event, whether the run ends with no other and with no provider asked."""
+        await self.until(lambda: self.requested or self.closed or self._end > 1)
+        return not self.requested and self._end <= 1
+
     def append(self, event: Event) -> None:
         if type(event) is TextDelta:
             self.draft.text.add(event.text)
@@ -129,6 +164,12 @@ class EventLog:
             self.draft = Draft(event.step)
         elif type(event) is Discarded:
             self.draft = Draft(self.draft.step, event.reason)
+        elif type(event) is ToolProgress:
+            step, last = self.draft.step, self.progress[-1] if self.progress else None
+            number = last.number + 1 if last and last.step == step else 1
+            self.progress.append(Report(step, number, event.call.id, event.data))
+        if self.observer:
+            self.observer(event)
         if self.has_readers:
             self._events.append(event)
             self._end += 1
@@ -139,6 +180,10 @@ class EventLog:
         """`append` for a model. If the listener has raised, this ends the reply."""
         if self._listener_error:
             raise self._listener_error
+        if event is REQUEST_SENT:
+            self.requested = True
+            self.wake()
+            return
         self.append(event)
         if self.draft.text.length + self.draft.thinking.length > MAX_UNPACED_CHARS:
             await self.wait_for_listener()

@@ -54,4 +54,5 @@ STOPS: dict[StopReason, tuple[int, str]] = {
     StopReason.AWAITING_APPROVAL: (19, "a tool call needs a person's decision"),
     StopReason.STOPPED: (20, "the agent's own conversation class ended the run"),
     StopReason.CANCELLED: (21, "cancel() was called on the conversation"),
+    StopReason.AWAITING_RESULT: (22, "an external tool call needs its result"),
 }

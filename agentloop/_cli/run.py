@@ -1,4 +1,4 @@
-"""`agentloop run`: one run of the user's own agent, and the approvals that it asks for."""
+"""`agentloop run`: one run of the user's own agent, and the answers that it asks for."""
 
 import asyncio
 import contextlib
@@ -12,14 +12,20 @@ from typing import Any, TextIO
 
 from agentloop._cli.exit_status import STOPS, BadInput
 from agentloop._cli.inputs import load_agent, open_store, read_prompt
-from agentloop._cli.terminal import Terminal
+from agentloop._cli.terminal import Style, Terminal
 from agentloop._cli.timeline import Timeline
 from agentloop._loop.agent import Agent
 from agentloop._loop.conversation import Conversation
 from agentloop._redaction import describe
+from agentloop._tools.result_content import result_content
+from agentloop._types.callbacks import OnEvent
+from agentloop._types.content import text_of
 from agentloop._types.events import Event
-from agentloop._types.messages import ToolCall, UserMessage
+from agentloop._types.exceptions import CannotResume
+from agentloop._types.messages import ToolCall, ToolResultMessage, UserMessage
+from agentloop._types.results import RunResult
 from agentloop._types.serialise import dump_messages
+from agentloop._types.stops import StopReason
 
 
 def run(args: Namespace, runner: asyncio.Runner) -> int:
@@ -51,8 +57,10 @@ def _run(args: Namespace, runner: asyncio.Runner, out: TextIO) -> int:
         start = conversation.run(prompt, on_event=report) if prompt else None
         try:
             result = runner.run(start or conversation.resume(on_event=report))
-            while result.pending and (approvals := _ask_for_approvals(result.pending, timeline)):
-                result = runner.run(conversation.resume(approvals=approvals, on_event=report))
+            timeline.terminal.end_row()
+            while result.pending and (answered := _ask(conversation, report, runner)):
+                result = answered
+                timeline.terminal.end_row()
         except Exception as error:
             if args.json:
                 fields = {"error_type": type(error).__name__, "message": describe(error)}
@@ -61,6 +69,10 @@ def _run(args: Namespace, runner: asyncio.Runner, out: TextIO) -> int:
         if not args.json:
             for call in result.pending:
                 timeline.pending(call)
+            if result.stop_reason is StopReason.COMPLETED and isinstance(
+                result.messages[-1], ToolResultMessage
+            ):
+                timeline.terminal.row("output", text_of(result_content(result.output)), Style.CYAN)
             timeline.stop(result.stop_reason, conversation.usage, result.error)
     return STOPS[result.stop_reason][0]
 
@@ -88,25 +100,59 @@ def _open_conversation(
     return conversation
 
 
-def _ask_for_approvals(calls: Sequence[ToolCall], timeline: Timeline) -> dict[str, bool | str]:
-    """Ask at the terminal, because piped text must never approve. With no terminal, returns {}."""
-    approvals: dict[str, bool | str] = {}
-    timeline.terminal.end_row()
+def _ask(
+    conversation: Conversation[Any], report: OnEvent, runner: asyncio.Runner
+) -> RunResult[Any] | None:
+    """Ask at the terminal, because piped text must never approve. None if nobody answers."""
     with contextlib.ExitStack() as stack:
         if not sys.stderr.isatty():
-            return approvals
+            return None
         try:
             keys = sys.stdin if sys.stdin.isatty() else stack.enter_context(open("/dev/tty"))
         except OSError:
-            return approvals
+            return None
         prompts = Timeline(Terminal(sys.stderr))
-        for call in calls:
-            prompts.pending(call)
-            prompts.terminal.question("Run it? [y/N, or type a reason to deny] ")
-            if not (answer := keys.readline()):
-                break
-            word = answer.strip()
-            approvals[call.id] = {"y": True, "yes": True, "n": False, "no": False}.get(
-                word.lower(), word or False
+        if held := [call for call in conversation.pending if not call.external]:
+            approvals = _approvals(held, prompts, keys)
+            return (
+                runner.run(conversation.resume(approvals=approvals, on_event=report))
+                if approvals
+                else None
             )
+        call = conversation.pending[0]
+        while line := _question(call, "Its result? [text or JSON] ", prompts, keys):
+            for value in _readings(line.strip()):
+                try:
+                    return runner.run(
+                        conversation.resume(results={call.id: value}, on_event=report)
+                    )
+                except CannotResume as error:
+                    refusal = str(error)
+            prompts.rejected(refusal)
+    return None
+
+
+def _approvals(calls: Sequence[ToolCall], prompts: Timeline, keys: TextIO) -> dict[str, bool | str]:
+    approvals: dict[str, bool | str] = {}
+    for call in calls:
+        if not (line := _question(call, "Run it? [y/N, or type a reason to deny] ", prompts, keys)):
+            break
+        word = line.strip()
+        approvals[call.id] = {"y": True, "yes": True, "n": False, "no": False}.get(
+            word.lower(), word or False
+        )
     return approvals
+
+
+def _question(call: ToolCall, text: str, prompts: Timeline, keys: TextIO) -> str:
+    prompts.pending(call)
+    prompts.terminal.question(text)
+    return keys.readline()
+
+
+def _readings(typed: str) -> list[object]:
+    """The typed text and, if it is JSON, its value. The tool's return type chooses."""
+    try:
+        return [typed, json.loads(typed)]
+    except (ValueError, RecursionError):
+        return [typed]

@@ -12,6 +12,7 @@ from agentloop._types.events import (
     TextDelta,
     ThinkingDelta,
     ToolFinished,
+    ToolProgress,
     ToolStarted,
 )
 from agentloop._types.messages import (
@@ -49,6 +50,9 @@ class Timeline:
                 self.terminal.row("discarded", "that reply was cut off", Style.YELLOW)
             case ToolStarted(call):
                 self._call(call)
+            case ToolProgress(call, data):
+                text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+                self.note("progress", self._shorten(f"{call.name}: {text}"))
             case ToolFinished(result=result, error=error):
                 self._result(result, error)
 
@@ -111,6 +115,8 @@ class Timeline:
         text = self._shorten(f"{result.tool}: {text_of(result.content)}")
         if not result.is_error:
             self.terminal.row("ok", text, Style.GREEN)
+            if result.artifact is not None:
+                self.note("artifact", self._shorten(json.dumps(result.artifact, default=repr)))
             return
         label_style = Style.RED if result.severity is Severity.UNFIXABLE else Style.YELLOW
         self.terminal.row(result.severity or "error", text, label_style, label_style)

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, Generic, Self, Unpack
 from agentloop._loop.conversation import Conversation
 from agentloop._loop.handle import EventStream
 from agentloop._loop.limits import Limits
-from agentloop._loop.settings import Instructions, Prepare, Settings
+from agentloop._loop.settings import CheckPrompt, Instructions, Prepare, Settings
 from agentloop._loop.subagent import subagent_tool
+from agentloop._loop.team import Member, Team
 from agentloop._providers.client import Client, models_of
 from agentloop._retry.ladder import output_reader, strategy_and_schema, switched_models
 from agentloop._retry.strategy import RetryStrategy
@@ -51,7 +52,10 @@ class Agent(Generic[OutputT]):
         breaker: Shares what is known of failing tools between runs.
         client: Owns the connections. By default the agent makes one.
         conversation_class: A subclass of `Conversation`, to decide between steps yourself.
-        name: What traces call the agent.
+        name: What traces and handoffs call the agent.
+        handoffs: Agents that it can hand the conversation to. Each can hand it back.
+        check_prompt: A sync or async function `(content, context)`. It sees each prompt and each
+            sent message before anything is stored or sent, and raises to refuse it.
     """
 
     def __init__(
@@ -77,6 +81,8 @@ class Agent(Generic[OutputT]):
         client: Client | None = None,
         conversation_class: type[Conversation[Any]] = Conversation,
         name: str | None = None,
+        handoffs: Sequence["Agent[Any]"] = (),
+        check_prompt: CheckPrompt | None = None,
     ) -> None:
         given = {key: value for key, value in locals().items() if key != "self"}
         _check_kinds(given)
@@ -115,8 +121,13 @@ class Agent(Generic[OutputT]):
             parallel_tools=parallel_tools,
             max_result_chars=max_result_chars,
             prepare=one_or_many(prepare),
+            check_prompt=check_prompt,
             models=models_of(client),
         )
+        self._member: Member = Member(
+            self._settings, output_type, tuple(a._member for a in handoffs)
+        )
+        self._team = Team(self._member)
 
     @property
     def model(self) -> str | Model:
@@ -191,7 +202,7 @@ class Agent(Generic[OutputT]):
         """
         if not (name := options.get("name") or self._settings.name):
             raise TypeError("as_tool needs name=, and a description= of what the agent is for.")
-        return subagent_tool(self._settings, self.conversation, {**options, "name": name})
+        return subagent_tool(self._team, self.conversation, {**options, "name": name})
 
     async def aclose(self) -> None:
         """Close the connections of the client that this agent made. One passed in stays open."""
@@ -214,6 +225,13 @@ def _check_kinds(given: Mapping[str, Any]) -> None:
         raise TypeError("instructions must be a string, or a function of the Context.")
     if not all(map(callable, one_or_many(given["prepare"]))):
         raise TypeError("prepare must be a function from CallArgs to CallArgs, or a list of them.")
+    handoffs = given["handoffs"]
+    if not (isinstance(handoffs, list | tuple) and all(isinstance(a, Agent) for a in handoffs)):
+        raise TypeError("handoffs must be a list of Agents.")
+    if len({id(agent) for agent in handoffs}) < len(handoffs):
+        raise ValueError("handoffs lists the same agent twice. Remove one.")
+    if not (given["check_prompt"] is None or callable(given["check_prompt"])):
+        raise TypeError("check_prompt must be a function (content, context).")
     if Conversation not in getattr(given["conversation_class"], "__mro__", ()):
         raise TypeError("conversation_class must be a subclass of Conversation.")
     size = given["max_result_chars"]

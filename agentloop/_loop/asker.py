@@ -28,7 +28,9 @@ class Asker:
         spend: Callable[[Usage], None],
         *,
         tools_allowed: bool,
+        attempts: tuple[Attempt, ...] = (),
     ) -> None:
+        """`attempts` are those of the agents that had the run before this one."""
         self._settings, self._events, self._spend = settings, events, spend
         self._tools_allowed = tools_allowed
         self.call_args = settings.call_args
@@ -36,7 +38,7 @@ class Asker:
         self._seen = self._overflows = 0
         self.tools = settings.tools
         """The tools that the latest request declared."""
-        self.attempts: tuple[Attempt, ...] = ()
+        self.attempts = attempts
         self.recent_attempts: tuple[Attempt, ...] = ()
         """Those since the last accepted answer. A run answers again after a sent message."""
 

@@ -18,14 +18,16 @@ from agentloop._loop.handle import EventStream, RunHandle
 from agentloop._loop.history import History, Rewind
 from agentloop._loop.journal import Journal
 from agentloop._loop.limits import Limits
+from agentloop._loop.pending import Answers
 from agentloop._loop.records import replay_async
 from agentloop._loop.relay import Feed, Relay, Sent, relay_for
 from agentloop._loop.run import Run, RunRequest
-from agentloop._loop.settings import Settings
+from agentloop._loop.team import Team
 from agentloop._redaction import describe
 from agentloop._types.callbacks import OnEvent, as_emit
 from agentloop._types.calls import Reply
 from agentloop._types.content import Content
+from agentloop._types.context import Context
 from agentloop._types.events import RunFinished
 from agentloop._types.exceptions import AgentLoopError, ConversationBusy
 from agentloop._types.messages import Message, ToolCall, ToolResultMessage, UserMessage
@@ -44,9 +46,9 @@ _WRAP_UP_STEPS = 5
 _CANCEL_SECONDS = 2
 
 
-class _HasSettings(Protocol):
+class _HasTeam(Protocol):
     @property
-    def _settings(self) -> Settings: ...
+    def _team(self) -> Team: ...
 
 
 class Conversation(Generic[OutputT]):
@@ -57,7 +59,7 @@ class Conversation(Generic[OutputT]):
 
     def __init__(
         self,
-        agent: _HasSettings,
+        agent: _HasTeam,
         history: Iterable[Message] = (),
         *,
         id: str | None = None,
@@ -69,7 +71,7 @@ class Conversation(Generic[OutputT]):
         if store is not None and messages:
             raise ValueError("A stored conversation has its own history. Pass history= or store=.")
         self.id = id
-        self._settings = agent._settings
+        self._team = agent._team
         self._store = store
         self._history = History(messages)
         self._notes: dict[object, Any] = {}
@@ -109,8 +111,8 @@ class Conversation(Generic[OutputT]):
                 return run.stop(StopReason.UNFIXABLE_ERROR, failure)
         elif not (reply.message.internal or reply.message.tool_calls or run.has_messages):
             return run.stop(StopReason.COMPLETED)
-        if self.pending:
-            return run.stop(StopReason.AWAITING_APPROVAL)
+        if run.answered or self.pending:  # a final tool has answered, or someone else has to
+            return False
         if run.repetition.stop:
             return run.stop(run.repetition.stop, run.repetition.failure)
         if limit := run.budget.exhausted():
@@ -132,7 +134,7 @@ class Conversation(Generic[OutputT]):
 
     @property
     def pending(self) -> tuple[ToolCall, ...]:
-        """The calls that await approval."""
+        """The calls that await an approval or an external result."""
         return self._history.pending
 
     async def run(
@@ -159,6 +161,7 @@ class Conversation(Generic[OutputT]):
         self,
         *,
         approvals: Mapping[str, bool | str] | None = None,
+        results: Mapping[str, object] | None = None,
         deps: Any = None,
         limits: Limits | None = None,
         on_event: OnEvent | None = None,
@@ -166,8 +169,11 @@ class Conversation(Generic[OutputT]):
         """Continue from where the last run stopped. If it completed, its answer is given again.
 
         `approvals` maps a pending call's id to True, or to False or a reason to deny it.
+        `results` maps an external call's id to its value, or to an exception.
         """
-        request = RunRequest(approvals=approvals or {}, deps=deps, limits=limits)
+        request = RunRequest(
+            answers=Answers(approvals or {}, results or {}), deps=deps, limits=limits
+        )
         return await start_run(self, request, EventLog(as_emit(on_event))).result()
 
     def stream(
@@ -175,13 +181,19 @@ class Conversation(Generic[OutputT]):
         prompt: Content | None = None,
         *,
         approvals: Mapping[str, bool | str] | None = None,
+        results: Mapping[str, object] | None = None,
         deps: Any = None,
         limits: Limits | None = None,
         on_event: OnEvent | None = None,
     ) -> EventStream[OutputT]:
         """Like `run`, or like `resume` with no prompt, but giving the run's events as they come."""
         message = None if prompt is None else _prompt(prompt)
-        request = RunRequest(prompt=message, approvals=approvals or {}, deps=deps, limits=limits)
+        request = RunRequest(
+            prompt=message,
+            answers=Answers(approvals or {}, results or {}),
+            deps=deps,
+            limits=limits,
+        )
         events = EventLog(as_emit(on_event), streamed=True)
         return EventStream(partial(start_run, self, request, events))
 
@@ -189,7 +201,7 @@ class Conversation(Generic[OutputT]):
         self, *, deps: Any = None, limits: Limits | None = None, on_event: OnEvent | None = None
     ) -> RunResult[OutputT]:
         """After a stop, get a best-effort answer from what is known. No tool runs."""
-        limits = limits or replace(self._settings.limits, steps=_WRAP_UP_STEPS)
+        limits = limits or replace(self._team.first.limits, steps=_WRAP_UP_STEPS)
         request = RunRequest(prompt=_WRAP_UP, deps=deps, limits=limits, tools_allowed=False)
         return await start_run(self, request, EventLog(as_emit(on_event))).result()
 
@@ -198,6 +210,7 @@ class Conversation(Generic[OutputT]):
         prompt: Content | None = None,
         *,
         approvals: Mapping[str, bool | str] | None = None,
+        results: Mapping[str, object] | None = None,
         deps: Any = None,
         limits: Limits | None = None,
     ) -> str:
@@ -207,7 +220,12 @@ class Conversation(Generic[OutputT]):
         run outlives its caller, so `deps` must too. Read it with `follow`.
         """
         message = None if prompt is None else _prompt(prompt)
-        request = RunRequest(prompt=message, approvals=approvals or {}, deps=deps, limits=limits)
+        request = RunRequest(
+            prompt=message,
+            answers=Answers(approvals or {}, results or {}),
+            deps=deps,
+            limits=limits,
+        )
         events = EventLog(published=True, detached=True)
         handle = start_run(self, request, events)
         try:
@@ -224,15 +242,21 @@ class Conversation(Generic[OutputT]):
         """
         if not isinstance(after, str | None):
             raise TypeError(f"after is {after!r:.80}. Pass a stream's cursor, or None.")
-        return Follower(self._reachable, after, self._settings.read_output)
+        return Follower(self._reachable, after, self._team)
 
-    async def send(self, content: Content) -> bool:
+    async def send(self, content: Content, *, deps: Any = None) -> bool:
         """Give the running agent a message, which it gets before its next model call.
 
-        Returns False, and keeps nothing, if no run is going.
+        Returns False, and keeps nothing, if no run is going. `deps` is for `check_prompt`. It
+        defaults to the run's own if this object began the run.
         """
-        sent = Sent(_prompt(content))
-        return await (await self._reachable()).send(sent)
+        message, relay = _prompt(content), await self._reachable()
+        if self._team.checks_prompts:
+            await self.load()
+        context = self._current.context() if self._current and self._live else Context()
+        context = context if deps is None else replace(context, deps=deps)
+        await self._team.check_prompt(message.content, context, self._history.agent)
+        return await relay.send(Sent(message))
 
     async def cancel(self) -> bool:
         """End the run as `cancelled`, and return True. Returns False if no run is going.
@@ -313,7 +337,7 @@ class Conversation(Generic[OutputT]):
     def _new_run(self, request: RunRequest, lease: Lease | None, events: EventLog) -> Run:
         parent = request.parent
         journal = Journal(self._history, lease, parent.confirm_lease if parent else None)
-        return Run(self._settings, request, journal, events, self.id, self._notes)
+        return Run(self._team, request, journal, events, self.id, self._notes)
 
     async def _execute(
         self, request: RunRequest, feed: Feed, cancellation: anyio.CancelScope

@@ -19,12 +19,13 @@ from agentloop._types.events import (
     TextDelta,
     ThinkingDelta,
     ToolFinished,
+    ToolProgress,
     ToolStarted,
 )
 from agentloop._types.exceptions import CannotResume
 
 _VERSION = 1
-_FIELDS = struct.Struct(">B8s5I?")
+_FIELDS = struct.Struct(">B8s6I?")
 _MAX_CHARS = 16_000
 
 
@@ -40,6 +41,8 @@ class Cursor:
     """Of that text. It shows whether a stored reply is the attempt that was seen."""
     finished: int = 0
     """How many of the step's calls have finished."""
+    progress: int = 0
+    """The number of the step's last progress report that has been seen."""
     ended: bool = False
     open_calls: set[bytes] = field(default_factory=set)
     """The digests of the calls that have started and not finished."""
@@ -54,12 +57,14 @@ class Cursor:
                 self.thinking = self.text = self.checksum = 0
             case StepStarted(step):
                 self.step, self.open_calls = step, set()
-                self.thinking = self.text = self.checksum = self.finished = 0
+                self.thinking = self.text = self.checksum = self.finished = self.progress = 0
             case ToolStarted(call):
                 self.open_calls.add(digest(call.id, 4))
             case ToolFinished(call=call):
                 self.open_calls.discard(digest(call.id, 4))
                 self.finished += 1
+            case ToolProgress():
+                self.progress += 1
             case RunFinished():
                 self.ended = True
 
@@ -67,7 +72,7 @@ class Cursor:
         return len(text) >= self.text and _checksum(text[: self.text], 0) == self.checksum
 
     def __str__(self) -> str:
-        counts = self.step, self.thinking, self.text, self.checksum, self.finished
+        counts = self.step, self.thinking, self.text, self.checksum, self.finished, self.progress
         data = _FIELDS.pack(_VERSION, self.run, *counts, self.ended) + b"".join(
             sorted(self.open_calls)
         )

@@ -7,7 +7,7 @@ different from one that never left.
 
 from bisect import bisect_left
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any, Self
 
 import anyio
@@ -18,6 +18,7 @@ from agentloop._loop.handle import EventStream
 from agentloop._loop.history import RunRecord, Trail, Turn
 from agentloop._loop.non_answers import last_text
 from agentloop._loop.relay import Feed, Relay
+from agentloop._loop.team import Team, final_result
 from agentloop._types.events import (
     Discarded,
     Event,
@@ -26,6 +27,7 @@ from agentloop._types.events import (
     TextDelta,
     ThinkingDelta,
     ToolFinished,
+    ToolProgress,
     ToolStarted,
 )
 from agentloop._types.exceptions import (
@@ -34,7 +36,9 @@ from agentloop._types.exceptions import (
     ModelError,
     RetriesExhausted,
     RunInterrupted,
+    StoredHTTPError,
 )
+from agentloop._types.messages import ToolResultMessage
 from agentloop._types.results import OutputT, RunResult
 from agentloop._types.stops import StopReason, recorded_failure
 
@@ -44,9 +48,9 @@ class Follower(EventStream[OutputT]):
         self,
         relay: Callable[[], Awaitable[Relay]],
         after: str | None,
-        read_output: Callable[[str], Any] | None,
+        team: Team,
     ) -> None:
-        self._relay, self._after, self._read_output = relay, after or "", read_output
+        self._relay, self._after, self._team = relay, after or "", team
         self._watching = AsyncExitStack()
         self._feed: Feed | None = None
         self._run_id: str | None = None
@@ -128,7 +132,7 @@ class Follower(EventStream[OutputT]):
         draft = feed.events.draft if running and feed.run_id else None
         index = bisect_left(turns, at.step, key=lambda turn: turn.step)
         if index < len(turns) and turns[index].step == at.step:
-            if event := self._from_turn(turns[index]):
+            if event := self._from_turn(turns[index], feed):
                 return event
             index += 1
         elif index == len(turns) and draft and draft.step == at.step:
@@ -154,7 +158,7 @@ class Follower(EventStream[OutputT]):
             return ThinkingDelta(draft.thinking.since(at.thinking))
         return TextDelta(draft.text.since(at.text)) if draft.text.length > at.text else None
 
-    def _from_turn(self, turn: Turn) -> Event | None:
+    def _from_turn(self, turn: Turn, feed: Feed) -> Event | None:
         at, reply = self._at, turn.reply
         if turn.step:
             if reply is not self._checked:
@@ -170,6 +174,10 @@ class Follower(EventStream[OutputT]):
             for id, call in turn.started.items():
                 if id not in done and digest(id, 4) not in at.open_calls:
                     return ToolStarted(call)
+        for step, number, id, data in feed.events.progress if feed.run_id == self._run_id else ():
+            if step == at.step and number > at.progress and digest(id, 4) in at.open_calls:
+                at.progress = number - 1  # those that it has missed are gone
+                return ToolProgress(turn.started[id], data)
         if at.finished >= len(turn.results):
             return None
         result = turn.results[at.finished]
@@ -192,9 +200,15 @@ class Follower(EventStream[OutputT]):
     ) -> RunResult[Any]:
         messages = (*feed.history.closed[: trail.end], *trail.open_results)
         text, output = trail.turns[-1].reply.text if trail.turns else "", None
+        agent = self._team.agents.get(trail.agent, self._team.first)
         if reason is StopReason.COMPLETED:
-            text = last_text(messages)
-            output = self._read_output(text) if self._read_output else text
+            text = text if isinstance(messages[-1], ToolResultMessage) else last_text(messages)
+            output = record.output[0] if record.output else text
+            with suppress(ValueError):  # the agent's output type has changed since
+                if final := final_result(messages[-1], agent.tools):
+                    output = agent.tools[final.tool]._returns.restore(final.content, record.output)
+                elif agent.read_output and not record.output:
+                    output = agent.read_output(text)
         return RunResult(
             stop_reason=reason,
             text=text,
@@ -204,7 +218,8 @@ class Follower(EventStream[OutputT]):
             error=record.error,
             pending=trail.pending,
             run_id=record.id,
-            _output=record.output[0] if record.output else output,
+            agent=trail.agent or agent.name,
+            _output=output,
         )
 
     def _next_run(self, feed: Feed) -> str | None:
@@ -233,6 +248,8 @@ def _exception(record: RunRecord | None) -> AgentLoopError:
     message = raised.get("message", "an exception")
     if kind := raised.get("kind"):
         return ModelError(message, kind=kind, retry_after=raised.get("retry_after"))
+    if status := raised.get("status"):
+        return StoredHTTPError(f"The run failed with {message}", status, raised.get("detail"))
     if raised.get("type") == "RetriesExhausted":
         return RetriesExhausted(message)
     return AgentLoopError(f"The run failed with {message}")

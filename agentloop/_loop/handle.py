@@ -74,11 +74,12 @@ class EventStream(Generic[OutputT]):
     read in the same way, but neither starts nor cancels anything.
     """
 
+    _handle: RunHandle[RunResult[OutputT]] | None = None
+
     def __init__(self, start: Callable[[], RunHandle[RunResult[OutputT]]]) -> None:
         self._cursor: Cursor | None = None
         self._uncounted: list[Event] = []
         self._start = start
-        self._handle: RunHandle[RunResult[OutputT]] | None = None
         self._over = False
 
     @property
@@ -126,3 +127,8 @@ class EventStream(Generic[OutputT]):
             self._over = True
             self._handle.task.result()
         raise StopAsyncIteration
+
+
+async def fails_before_request(stream: EventStream[Any]) -> bool:
+    """After a stream's first event, wait to see if its run raises before it asks a provider."""
+    return stream._handle is not None and await stream._handle.events.ends_before_request()

@@ -15,7 +15,7 @@ from agentloop._types.messages import (
     UserMessage,
     new_call_id,
 )
-from agentloop._types.results import RunResult
+from agentloop._types.results import RunResult, jsonable
 from agentloop._types.stops import Failure, StopReason
 from agentloop._types.usage import Usage
 from agentloop._types.validity import check_history
@@ -63,14 +63,19 @@ class RunRecord:
         # A live exception would keep the request's deps for as long as the history.
         error = result.error and replace(result.error, exception=None)
         done, reason = result.stop_reason is StopReason.COMPLETED, result.stop_reason
+        answered = done and isinstance(result.messages[-1], AssistantMessage)
         is_text = done and isinstance(result.output, str) and result.output == result.text
-        output = (result.output,) if done and not (typed or is_text) else ()
+        output = (result.output,) if done and not ((typed and answered) or is_text) else ()
         return replace(self, ended=True, stop_reason=reason, error=error, output=output)
 
     def failed(self, error: BaseException) -> "RunRecord":
         raised: dict[str, Any] = {"type": type(error).__name__, "message": describe(error)}
         if isinstance(error, ModelError):
             raised |= {"kind": error.kind.value, "retry_after": error.retry_after}
+        elif any(kind.__name__ == "HTTPException" for kind in type(error).__mro__):
+            # The application wrote this for its client, whichever worker that is attached to.
+            status, detail = getattr(error, "status_code", None), getattr(error, "detail", None)
+            raised |= {"status": jsonable(status), "detail": jsonable(detail)}
         return replace(self, ended=True, raised=raised)
 
 
@@ -101,6 +106,7 @@ class Trail:
     turns: list[Turn] = field(default_factory=list)
     end: int = 0
     """How many closed messages there were at its last write."""
+    agent: str | None = None
     open_results: tuple[ToolResultMessage, ...] = ()
     pending: tuple[ToolCall, ...] = ()
 
@@ -113,7 +119,10 @@ class History:
         """The latest reply that has tool calls."""
         self.results: dict[str, ToolResult] = {}
         """The results of those calls so far, by call id."""
-        self.held: set[str] = set()
+        self.held: dict[str, ToolCall] = {}
+        """Every call that has been pending, by id."""
+        self.agent: str | None = None
+        """The agent that the conversation was last handed to."""
         self.approved: set[str] = set()
         self.runs: dict[str, RunRecord] = {}
         """By id. Rewound runs stay, because their usage does."""
@@ -141,7 +150,13 @@ class History:
 
     @property
     def pending(self) -> tuple[ToolCall, ...]:
-        return tuple([c for c in self.open_calls if c.needs_approval and c.id not in self.approved])
+        return tuple(
+            [
+                c
+                for c in self.open_calls
+                if c.external or (c.needs_approval and c.id not in self.approved)
+            ]
+        )
 
     @property
     def _is_open(self) -> bool:
@@ -203,7 +218,7 @@ class History:
             if isinstance(entry, AssistantMessage) and (calls := entry.tool_calls):
                 self.last_calls, self.results = entry, {}
                 self._ids.update(id for call in calls for id in (call.id, call.provider_id) if id)
-                self.held.update(call.id for call in calls if call.needs_approval)
+                self.held |= {c.id: c for c in calls if c.needs_approval or c.external}
 
     def with_unique_ids(self, message: AssistantMessage) -> AssistantMessage:
         """The message, with any call id that this conversation has seen before replaced."""
@@ -224,7 +239,11 @@ class History:
         trail = self.trails.get(record.id) or self.trails.setdefault(record.id, Trail())
         for entry in self._unclaimed:
             if isinstance(entry, AssistantMessage) and not entry.internal:
-                free = {call.id: call for call in entry.tool_calls if not call.needs_approval}
+                free = {
+                    call.id: call
+                    for call in entry.tool_calls
+                    if not (call.needs_approval or call.external)
+                }
                 trail.turns.append(Turn(record.steps, entry, free))
             elif isinstance(entry, Approved | ToolResult):
                 if not trail.turns:
@@ -236,7 +255,7 @@ class History:
                 if isinstance(entry, ToolResult):
                     turn.results.append(entry)
         self._unclaimed.clear()
-        trail.end = len(self.closed)
+        trail.end, trail.agent = len(self.closed), self.agent
         if record.ended:
             trail.pending = self.pending
             trail.open_results = (self.step_results(),) if self.results and self._is_open else ()
@@ -245,12 +264,8 @@ class History:
         """Call ids stay taken, so that none is ever used as an idempotency key twice."""
         self._require_prompt(index)
         kept, self.closed = self.closed[:index], []
-        self.last_calls, self.results, self.held, self.last_run = (
-            AssistantMessage(),
-            {},
-            set(),
-            None,
-        )
+        self.last_calls, self.results, self.held = AssistantMessage(), {}, {}
+        self.last_run = self.agent = None
         for message in kept:
             self.add(message)
         self._unclaimed.clear()
@@ -274,4 +289,5 @@ class History:
             raise InvalidHistory(f"There is no open tool call {id!r}.")
         self.results[id] = result
         if not self._is_open:
-            self.closed.append(self.step_results())
+            self.closed.append(results := self.step_results())
+            self.agent = next((r.handoff for r in results.results if r.handoff), self.agent)

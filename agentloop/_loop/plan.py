@@ -26,8 +26,10 @@ class Step:
     """Those, and the agent's tools that `prepare` withheld."""
     parallel: bool
     tools_allowed: bool
-    refused: Mapping[str, ToolFinished] = field(default_factory=dict)
-    """The outcomes, by call id, of calls that cannot run as they stand."""
+    settled: Mapping[str, ToolFinished] = field(default_factory=dict)
+    """The outcomes, by call id, of calls that cannot run, and of external calls."""
+    reopened: bool = False
+    """An earlier run left it open, so its external calls may have been carried out."""
     decisions: Mapping[str, bool | str] = field(default_factory=dict)
     """People's decisions on held calls: True approves, and anything else denies."""
     recovered: Collection[str] = ()
@@ -53,7 +55,7 @@ class _Obstacle(Enum):
     FATAL = "another call failed in a way that ends the run"
     FAILURE = "an earlier call failed"
     STOPPING = "the run was stopped"
-    APPROVAL = "an earlier call had to wait for approval. Call it again if you still need it"
+    WAITING = "an earlier call is still waiting. Call it again if you still need it"
 
 
 def plan_step(
@@ -80,7 +82,7 @@ def plan_step(
                 if action is _Action.EXECUTE:
                     plan.execute.append(call)
                 elif action is _Action.WAIT:
-                    for_later = for_later or _Obstacle.APPROVAL
+                    for_later = for_later or _Obstacle.WAITING
                 else:
                     plan.results.append(action)
                     result = action.result
@@ -106,12 +108,18 @@ def _first_action(step: Step, call: ToolCall, obstacle: _Obstacle | None) -> Too
     decision = step.decisions.get(call.id)
     if step.reply.cut_short:
         return outcomes.cut_off(call)
-    if call.id in step.refused:
-        return step.refused[call.id]
+    if call.id in step.settled:
+        return step.settled[call.id]
     if decision is not None and decision is not True:
         return outcomes.denied(call, decision or "")
     if not step.tools_allowed:
         return outcomes.skipped(call, "no more tools may be called. Answer with what you know")
+    if call.external:
+        if obstacle is None or obstacle is _Obstacle.STOPPING:
+            return _Action.WAIT
+        return (
+            outcomes.unanswered(call) if step.reopened else outcomes.skipped(call, obstacle.value)
+        )
     if call.needs_approval and obstacle not in (_Obstacle.FATAL, _Obstacle.FAILURE):
         # A call that is approved out of turn, or too late, waits to be approved again.
         if obstacle or decision is None:
@@ -128,7 +136,7 @@ def _first_action(step: Step, call: ToolCall, obstacle: _Obstacle | None) -> Too
 def _can_repeat(step: Step, call: ToolCall) -> bool:
     """Running an idempotent call again, under the same id, is the way to learn its outcome."""
     tool = step.declared.get(call.name)
-    barred = step.reply.cut_short or call.id in step.refused or call.malformed is not None
+    barred = step.reply.cut_short or call.id in step.settled or call.malformed is not None
     return step.tools_allowed and not barred and tool is not None and tool.idempotent is True
 
 

@@ -29,6 +29,7 @@ from agentloop._types.usage import Usage
 
 VERSION = 1
 _QUICK_CHARS = 100_000
+_NEWER_REASONS = StopReason.CANCELLED, StopReason.AWAITING_RESULT
 _OPTIONAL = "raised", "output", "delivered", "summaries"
 
 
@@ -91,17 +92,15 @@ def _run_to_dict(run: RunRecord) -> dict[str, Any]:
     fields = {name: getattr(run, name) for name in run.__slots__}
     fields |= {"usage": asdict(run.usage), "error": run.error and run.error.to_dict()}
     fields["output"] = [jsonable(output) for output in run.output]
-    if run.stop_reason is StopReason.CANCELLED:  # earlier releases would refuse the new reason
-        fields |= {"stop_reason": None, "cancelled": True}
+    if run.stop_reason in _NEWER_REASONS:  # earlier releases would refuse the record
+        fields |= {"stop_reason": None, "stopped_as": run.stop_reason}
     return {name: value for name, value in fields.items() if value or name not in _OPTIONAL}
 
 
 def run_from_dict(fields: dict[str, Any]) -> RunRecord:
-    reason, error = fields["stop_reason"], fields["error"]
+    reason, error = fields.get("stopped_as", fields["stop_reason"]), fields["error"]
     fields["usage"] = Usage(**_known(Usage, fields["usage"]))
-    fields["stop_reason"] = (
-        StopReason.CANCELLED if "cancelled" in fields else reason and StopReason(reason)
-    )
+    fields["stop_reason"] = reason and StopReason(reason)
     if error:
         error["severity"] = Severity(error["severity"])
         fields["error"] = Failure(**_known(Failure, error))

@@ -15,21 +15,23 @@ from anyio.lowlevel import checkpoint_if_cancelled
 
 from agentloop import _log
 from agentloop._eventlog import EventLog
-from agentloop._loop.approvals import check_approvals, check_offered, hold_calls, reopen
 from agentloop._loop.asker import Asker
 from agentloop._loop.history import Entry, RunRecord
 from agentloop._loop.journal import Journal
 from agentloop._loop.limits import Budget, Limits
 from agentloop._loop.non_answers import EMPTY_REPLY, is_missing_answer, last_text, missed_call
+from agentloop._loop.pending import Answers, hold_calls, reopen
 from agentloop._loop.plan import Step, ends_run
 from agentloop._loop.relay import Inbox, LocalRelay, Sent
 from agentloop._loop.repeats import Repeats, Repetition
 from agentloop._loop.settings import Settings
 from agentloop._loop.step import StepRunner
+from agentloop._loop.team import Team, final_result
 from agentloop._retry.answers import Accepted
 from agentloop._tools import outcomes
 from agentloop._tools.executor import ToolExecutor
 from agentloop._tools.repair import repair_calls
+from agentloop._tools.tool import Tool
 from agentloop._types.calls import Reply
 from agentloop._types.context import Attempt, Context
 from agentloop._types.events import Discarded, StepStarted, ToolFinished
@@ -56,7 +58,6 @@ _ANSWERED = StopReason.COMPLETED, *CUT_SHORT.values()
 _ANSWER_AGAIN = UserMessage(
     "Your last reply could not be used. Answer again, in full.", internal=True
 )
-_MOVED_ON = "The conversation moved on before anyone decided."
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -64,7 +65,7 @@ class RunRequest:
     """What a run is asked to do."""
 
     prompt: UserMessage | None = None
-    approvals: Mapping[str, bool | str] = field(default_factory=dict)
+    answers: Answers = field(default_factory=Answers)
     deps: Any = None
     limits: Limits | None = None
     tools_allowed: bool = True
@@ -86,16 +87,16 @@ class Ending:
 class Run:
     def __init__(
         self,
-        settings: Settings,
+        team: Team,
         request: RunRequest,
         journal: Journal,
         events: EventLog,
         conversation_id: str | None,
         notes: dict[object, Any],
     ) -> None:
-        self._settings, self._request = settings, request
+        self._team, self._request, settings = team, request, team.agent(journal.history.agent)
         self._journal, self._events, self.history = journal, events, journal.history
-        parent, limits = request.parent, request.limits or settings.limits
+        parent, limits = request.parent, request.limits or team.first.limits
         earlier = self.history.run_to_continue(request.run_id, resuming=request.prompt is None)
         self.budget = Budget(limits, parent.budget if parent else None, earlier)
         events.deadline = self.budget.deadline
@@ -107,7 +108,7 @@ class Run:
             prompt=request.prompt,
             budget=self.budget,
             models=settings.models,
-            tracer=settings.models.tracer or (parent.tracer if parent else None),
+            tracer=team.first.models.tracer or (parent.tracer if parent else None),
             notes=notes,
             summaries=self.history.summaries,
             keep_summary=journal.keep_summary,
@@ -115,16 +116,11 @@ class Run:
             depth=parent.depth + 1 if parent else 0,
         )
         self._repeats = Repeats(limits.repeats)
-        self._executor = ToolExecutor(
-            settings.errors, settings.breaker, settings.max_result_chars, self.budget.deadline
-        )
-
-        self._asker = Asker(
-            settings, events, self.budget.spend, tools_allowed=request.tools_allowed
-        )
+        self._executors: dict[str | None, ToolExecutor] = {}
+        self._take_over(settings, attempts=())
         self._inbox: Inbox = LocalRelay(self.history)
         self._stopping = anyio.CancelScope(deadline=self.budget.own_deadline)
-        self._cancelled = self.has_messages = False
+        self._checked = self._cancelled = self.has_messages = False
         self._outcomes: list[ToolFinished] | None = None
         """This run's outcomes in a tool step on which it has not yet decided whether to go on."""
         self.repetition = Repetition()
@@ -156,9 +152,9 @@ class Run:
         proceed, tracer = partial(self._within_limits, loop, cancellation), self.scope.tracer
         try:
             result = await (tracer.run(self.scope, proceed) if tracer else proceed())
-        except CannotResume:  # the run never began, so the last run's record still stands
-            raise
         except BaseException as error:
+            if not self._checked:  # the run never began, so the last run's record still stands
+                raise
             if isinstance(error, asyncio.CancelledError):
                 _log.info("run_cancelled", steps=self.budget.steps)
             else:
@@ -212,57 +208,82 @@ class Run:
 
         Returns the last tool step, if this run has to decide whether to go on from it.
         """
-        history, approvals = self.history, self._request.approvals
+        history, answers = self.history, self._request.answers
         prompt = None if self._prompted else self._request.prompt
-        check_approvals(approvals, history)
         last = history.closed[-1] if history.closed else None
+        answers.check(history)
         if not (prompt or last):
             raise CannotResume(
                 "The conversation is empty, so there is nothing to resume. Call run(prompt)."
             )
-        # An approval that is sent twice must not carry the run past the stop that it led to.
-        if isinstance(last, ToolResultMessage) and (self._called_tools or approvals):
+        if prompt and not prompt.internal:
+            await self._team.check_prompt(prompt.content, self.context(), history.agent)
+        after_tools = isinstance(last, ToolResultMessage)
+        # An answer that is sent twice must not carry the run past the stop that it led to.
+        if after_tools and (self._called_tools or answers):
             self._outcomes = []
-        reply = history.last_calls if history.open_calls or self._outcomes == [] else None
-        if prepared := bool(reply and self._settings.prepare and self._needs_tools()):
-            await self._asker.make_instructions(self._context())
-            before = history.closed[: -1 if history.open_calls else -2]
-            await self._asker.recall_tools(before)
-            check_offered(approvals, history, self._asker.tools)
+        open_calls, undecided = history.open_calls, self._outcomes is not None
+        unsettled = open_calls or undecided or (after_tools and not prompt)
+        if prepared := bool(unsettled and self._settings.prepare and self._needs_tools()):
+            await self._asker.make_instructions(self.context())
+            await self._asker.recall_tools(history.closed[: -1 if open_calls else -2])
+        answers = answers.validated(history, self._asker.tools, prepared=prepared)
+        self._checked = True
+
+        reply = history.last_calls
         if not prompt:
             if self._events.published:  # so that followers find the run even if it dies now
                 await self._append()
             self._events.begin(self.scope.run_id)
-        if reply and history.open_calls:
-            self._text = "" if prompt else reply.text
-            if prompt:  # it denies what is still pending
-                approvals = {**{call.id: _MOVED_ON for call in history.pending}, **approvals}
-            step = await reopen(self._step(reply, {}), history, approvals, self._context())
-            await self.call_tools(step)
+        if open_calls:
+            self._text, step = "" if prompt else reply.text, self._step(reply, {})
+            step = await reopen(
+                step, history, answers, self._executor, self.context(), superseded=bool(prompt)
+            )
+            await self._run_step(step)
         if prompt:
             await self._deliver(self._inbox.left_over)
             self._prompted = True
             await self._append(prompt)
             self._events.begin(self.scope.run_id)
-        if not prepared:
-            await self._asker.make_instructions(
-                self._context()
-            )  # last, so that the prompt is kept if this fails
-        if reply:
-            calling = Reply(message=reply, finish_reason=FinishReason.TOOL_CALLS)
-            return calling, history.step_results()
-        if not prompt and isinstance(last, AssistantMessage) and not await self._accept_again(last):
+        if not prepared:  # this comes last, so that the prompt is kept if it fails
+            await self._asker.make_instructions(self.context())
+        if not prompt and unsettled:
+            await self._accept_final()
+        elif (
+            not prompt and isinstance(last, AssistantMessage) and not await self._accept_again(last)
+        ):
             await self._append(_ANSWER_AGAIN)  # providers refuse a request that ends in their reply
+        if open_calls or undecided:
+            return Reply(
+                message=reply, finish_reason=FinishReason.TOOL_CALLS
+            ), history.step_results()
         return None
 
     def _needs_tools(self) -> bool:
         """Whether settling the last step depends on which tools `prepare` declares for it."""
-        history = self.history
+        history, own, deciding = self.history, self._asker.tools, self._outcomes is not None
         return (
             len(history.pending) < len(history.open_calls)
-            or any(self._request.approvals.get(call.id) is True for call in history.pending)
-            or any(ends_run(result, self._asker.tools) for result in history.results.values())
+            or any(map(self._request.answers.uses, history.pending))
+            or any(
+                ends_run(result, own) and (deciding or bool(history.open_calls))
+                if result.is_error
+                else result.tool not in own
+                for result in history.results.values()
+            )
         )
+
+    def _take_over(self, settings: Settings, attempts: tuple[Attempt, ...]) -> None:
+        """Go on as this agent. What a tool's failures have taught is kept for when it is back."""
+        self._settings, allowed = settings, self._request.tools_allowed
+        self._asker = Asker(
+            settings, self._events, self.budget.spend, tools_allowed=allowed, attempts=attempts
+        )
+        new = ToolExecutor(
+            settings.errors, settings.breaker, settings.max_result_chars, self.budget.deadline
+        )
+        self._executor = self._executors.setdefault(settings.name, new)
 
     async def _accept_again(self, answer: AssistantMessage) -> bool:
         """Resuming a completed conversation gives its answer again, with no model call."""
@@ -271,7 +292,7 @@ class Run:
         closed, text = self.history.closed, answer.text
         if not text.strip() and closed[-2:-1] == [EMPTY_REPLY]:
             text = last_text(closed)
-        verdict = await self._asker.judge_again(text, closed, self._context())
+        verdict = await self._asker.judge_again(text, closed, self.context())
         if isinstance(verdict, Accepted):
             await self._accept(text, None, verdict.output)
         return isinstance(verdict, Accepted)
@@ -280,7 +301,7 @@ class Run:
 
     async def begin_step(self) -> bool:
         """Whether the model may be asked. Nothing overrules an answer, an approval or a limit."""
-        if self.history.open_calls or (self._ending and self._ending.reason in _ANSWERED):
+        if self.history.open_calls or self.answered:
             return False
         self._ending = self._outcomes = None
         await self._events.wait_for_stream()
@@ -289,6 +310,11 @@ class Run:
         self.budget.spend(steps=1)  # before the call, so that parallel runs cannot overrun together
         await checkpoint_if_cancelled()
         await self._deliver(await self._inbox.waiting())
+        if (agent := self._team.agent(self.history.agent)) is not self._settings:
+            _log.info("handed_off", agent=agent.name)
+            self._take_over(agent, self.attempts)
+            self.scope = replace(self.scope, agent_name=agent.name, models=agent.models)
+            await self._asker.make_instructions(self.context())
         return True
 
     async def _deliver(self, waiting: Sequence[Sent]) -> None:
@@ -300,9 +326,13 @@ class Run:
         if waiting:
             await self._inbox.remove(waiting)
 
+    @property
+    def answered(self) -> bool:
+        return self._ending is not None and self._ending.reason in _ANSWERED
+
     def stop(self, reason: StopReason, error: Failure | None = None) -> bool:
         """End the run for this reason, unless the model has answered. Returns False."""
-        if not (self._ending and self._ending.reason in _ANSWERED):
+        if not self.answered:
             self._ending = Ending(reason, error)
         return False
 
@@ -314,7 +344,7 @@ class Run:
             if result.severity is None and result.error_type:
                 named = self._settings.errors._severity_by_name(result.error_type, result.tool)
                 result = replace(result, severity=named)
-            if ends_run(result, {**self._settings.tools, **self._asker.tools}):
+            if ends_run(result, self._known_tools):
                 live = {outcome.call.id: outcome.error for outcome in self._outcomes or ()}
                 rule = "the result was recorded with an unfixable error"
                 return live.get(result.tool_call_id) or recorded_failure(result, rule)
@@ -332,7 +362,7 @@ class Run:
         try:
             await self._events.wait_for_listener()
             try:
-                reply = await self._asker.ask(self.history.closed, self._context)
+                reply = await self._asker.ask(self.history.closed, self.context)
             except ModelError as error:
                 if error.kind is not ModelErrorKind.INVALID_TOOL_CALL:
                     raise
@@ -353,14 +383,14 @@ class Run:
                 self._asker.tools if self._request.tools_allowed and not message.cut_short else {}
             )
             message = repair_calls(self.history.with_unique_ids(message), may_run)
-            message, refused = await hold_calls(message, may_run, self._context())
+            message, settled = await hold_calls(message, may_run, self.context())
         except (asyncio.CancelledError, RunStopped):
             await self._keep_cut_off()
             raise
         await self._append(message)
         self._text = message.text
         kept = reply if message is reply.message else replace(reply, message=message)
-        return kept, self._step(message, refused)
+        return kept, self._step(message, settled)
 
     async def _judge(self, reply: Reply) -> Reply:
         asker, answer, closed = self._asker, reply.message, self.history.closed
@@ -371,7 +401,7 @@ class Run:
             if closed[-1] != EMPTY_REPLY or not (text := last_text(closed)):
                 return await self._report_empty(reply)
             reply = replace(reply, message=replace(answer, text=text))
-        verdict = await asker.judge(reply, self._context())
+        verdict = await asker.judge(reply, self.context())
         if not isinstance(verdict, Accepted):
             await self._append(*verdict.added)
             return replace(reply, message=replace(reply.message, internal=True))
@@ -425,19 +455,36 @@ class Run:
             await self._append(EMPTY_REPLY)
         return replace(reply, message=replace(reply.message, internal=True))
 
-    def _step(self, message: AssistantMessage, refused: Mapping[str, ToolFinished]) -> Step:
-        own, declared = self._settings.tools, self._asker.tools
+    def _step(self, message: AssistantMessage, settled: Mapping[str, ToolFinished]) -> Step:
         return Step(
             reply=message,
-            declared=declared,
-            known=own if declared is own else {**own, **declared},
+            declared=self._asker.tools,
+            known=self._known_tools,
             parallel=self._settings.parallel_tools,
             tools_allowed=self._request.tools_allowed,
-            refused=refused,
+            settled=settled,
         )
 
     async def call_tools(self, step: Step) -> ToolResultMessage:
         """Run the step's calls, and return the results that it has so far."""
+        await self._run_step(step)
+        await self._accept_final()
+        return self.history.step_results()
+
+    async def _accept_final(self) -> None:
+        """A final tool's success is the answer, once its step is closed with no fatal error."""
+        last, tools = self.history.closed[-1], self._known_tools
+        if (result := final_result(last, tools)) and not self.unfixable_in(
+            self.history.step_results()
+        ):
+            live = [each._value for each in self._outcomes or () if each.result is result]
+            recorded = self.history.last_run.output if self.history.last_run else ()
+            output = (
+                live[0] if live else tools[result.tool]._returns.restore(result.content, recorded)
+            )
+            await self._accept(self.history.last_calls.text, None, output)
+
+    async def _run_step(self, step: Step) -> None:
         self._called_tools, self._outcomes = True, []
         await StepRunner(
             step,
@@ -446,12 +493,11 @@ class Run:
             self._record,
             self._events,
             self.scope.tracer,
-            self._context(),
+            self.context(),
             self._outcomes.append,
         ).run()
         self._executor.end_step()
         self.repetition = self._repeats.observe(self._outcomes, step.known)
-        return self.history.step_results()
 
     # What the state looks like from outside
 
@@ -459,7 +505,12 @@ class Run:
     def attempts(self) -> tuple[Attempt, ...]:
         return self._asker.attempts
 
-    def _context(self) -> Context:
+    @property
+    def _known_tools(self) -> Mapping[str, Tool]:
+        own, declared = self._settings.tools, self._asker.tools
+        return own if declared is own else {**own, **declared}
+
+    def context(self) -> Context:
         return Context(
             deps=self._request.deps,
             usage=self.budget.usage,
@@ -471,7 +522,10 @@ class Run:
     def _result(self) -> RunResult[Any]:
         ending, pending = self._ending or Ending(StopReason.STOPPED), self.history.pending
         if pending and ending.reason not in (StopReason.UNFIXABLE_ERROR, StopReason.CANCELLED):
-            ending = Ending(StopReason.AWAITING_APPROVAL)
+            external = all(call.external for call in pending)
+            ending = Ending(
+                StopReason.AWAITING_RESULT if external else StopReason.AWAITING_APPROVAL
+            )
         return RunResult(
             stop_reason=ending.reason,
             text=self._text,
@@ -481,6 +535,7 @@ class Run:
             error=ending.error,
             pending=pending,
             run_id=self.scope.run_id,
+            agent=self.history.agent or self._settings.name,
             _output=ending.output,
         )
 

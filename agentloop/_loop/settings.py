@@ -11,10 +11,12 @@ from agentloop._tools.breaker import CircuitBreaker
 from agentloop._tools.tool import Tool
 from agentloop._types.callbacks import MaybeAwaitable, resolved
 from agentloop._types.calls import CallArgs, Model
+from agentloop._types.content import Content
 from agentloop._types.context import Context
 from agentloop._types.scope import Models, scope_of
 
 Prepare: TypeAlias = Callable[[CallArgs], MaybeAwaitable[CallArgs]]
+CheckPrompt: TypeAlias = Callable[[Content, Context], object]
 Instructions: TypeAlias = str | Callable[[Context], MaybeAwaitable[str | None]]
 
 
@@ -35,6 +37,7 @@ class Settings:
     parallel_tools: bool
     max_result_chars: int | None
     prepare: tuple[Prepare, ...]
+    check_prompt: CheckPrompt | None
     models: Models
 
     async def instructions_for(self, context: Context) -> str | None:

@@ -13,6 +13,7 @@ from agentloop._loop.journal import Journal
 from agentloop._loop.plan import Step, ends_run, plan_step
 from agentloop._tools.executor import ToolExecutor
 from agentloop._tools.outcomes import log_failure
+from agentloop._tools.progress import Progress, current_progress
 from agentloop._types.callbacks import resolved
 from agentloop._types.context import Context
 from agentloop._types.events import ToolFinished, ToolStarted
@@ -35,7 +36,7 @@ class StepRunner:
     _started: set[str] = field(default_factory=set)
 
     async def run(self) -> None:
-        """However this ends, every call has exactly one result, or awaits approval."""
+        """However this ends, every call has exactly one result, or is pending."""
         history = self.journal.history
         try:
             while history.open_calls:
@@ -90,11 +91,17 @@ class StepRunner:
             await self.journal.confirm_lease()
             self._started.add(call.id)
 
-        context, recovered = replace(self.context, call_id=call.id), call.id in self.step.recovered
+        progress, recovered = Progress(call, self.events), call.id in self.step.recovered
+        context = replace(self.context, call_id=call.id, _progress=progress)
         proceed = partial(
             self.executor.call, self.step.declared, call, context, starting, recovered
         )
-        return await (self.tracer.tool(call, proceed) if self.tracer else proceed())
+        token = current_progress.set(progress)
+        try:
+            return await (self.tracer.tool(call, proceed) if self.tracer else proceed())
+        finally:
+            current_progress.reset(token)
+            progress.close()
 
     async def _give(self, planned: Sequence[ToolFinished]) -> None:
         """Store results that the plan gave. The failures among them are traced like any other."""

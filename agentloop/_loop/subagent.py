@@ -2,19 +2,22 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from agentloop._eventlog import EventLog
 from agentloop._loop.conversation import Conversation, start_run
 from agentloop._loop.run import RunRequest
-from agentloop._loop.settings import Settings
+from agentloop._loop.team import Team
 from agentloop._redaction import describe
 from agentloop._tools.tool import Tool, ToolOptions, tool
 from agentloop._types.context import Context
+from agentloop._types.events import Event, StepStarted, ToolFinished, ToolProgress, ToolStarted
 from agentloop._types.exceptions import FixableError, RunStopped, UnfixableError
 from agentloop._types.messages import ToolResultMessage, UserMessage
 from agentloop._types.results import RunResult
 from agentloop._types.scope import scope_of
-from agentloop._types.stops import StopReason
+from agentloop._types.stops import AWAITING, StopReason
 
 MAX_DEPTH = 5
 """How deeply sub-agents may be nested."""
@@ -23,11 +26,13 @@ _NO_APPROVALS = "Give that tool to the parent, or put needs_approval=True on as_
 
 
 def subagent_tool(
-    settings: Settings, conversation: Callable[[], Conversation[Any]], options: ToolOptions
+    team: Team, conversation: Callable[[], Conversation[Any]], options: ToolOptions
 ) -> Tool:
-    if held := [own.name for own in settings.tools.values() if own.needs_approval]:
+    tools = [own for agent in team.agents.values() for own in agent.tools.values()]
+    if held := [own for own in tools if own.needs_approval or own.external]:
+        why = "is external" if held[0].external else "needs approval"
         raise ValueError(
-            f"A sub-agent cannot wait for a person, and its tool {held[0]!r} needs approval. "
+            f"A sub-agent cannot wait for a person, and its tool {held[0].name!r} {why}. "
             + _NO_APPROVALS
         )
 
@@ -43,9 +48,10 @@ def subagent_tool(
         if not task.strip():
             raise FixableError("The task is empty. Say what the agent must do.")
         request = RunRequest(prompt=UserMessage(task), deps=context.deps, parent=parent)
-        child = conversation()
+        child, events = conversation(), EventLog()
+        events.observer = partial(_report, context)
         try:
-            return _output(await start_run(child, request).result())
+            return _output(await start_run(child, request, events).result())
         except Exception as error:
             done = [m for m in child.messages if isinstance(m, ToolResultMessage)]
             acted = {r.tool for message in done for r in message.results if not r.is_error} & once
@@ -56,15 +62,28 @@ def subagent_tool(
                 + describe(error)
             ) from error
 
-    once = {name for name, own in settings.tools.items() if own.idempotent is False}
+    once = {own.name for own in tools if own.idempotent is False}
     defaults: ToolOptions = {"timeout": None, "idempotent": False if once else None}
     # The child ends each of its own calls in bounded time, so it is never abandoned.
     return dataclasses.replace(tool(delegate, **defaults | options), _grace=None)
 
 
+def _report(context: Context, event: Event) -> None:
+    """The child's activity is the parent call's progress. Arguments and results stay private."""
+    match event:
+        case StepStarted(step):
+            context.progress({"type": event.type, "step": step})
+        case ToolStarted(call):
+            context.progress({"type": event.type, "tool": call.name})
+        case ToolProgress(call, data):
+            context.progress({"type": event.type, "tool": call.name, "data": data})
+        case ToolFinished(call=call, result=result):
+            context.progress({"type": event.type, "tool": call.name, "is_error": result.is_error})
+
+
 def _output(result: RunResult[Any]) -> Any:
-    if result.stop_reason is StopReason.AWAITING_APPROVAL:
-        raise UnfixableError(f"The sub-agent asked for approval. {_NO_APPROVALS}")
+    if result.stop_reason in AWAITING:
+        raise UnfixableError(f"The sub-agent has to wait for a person. {_NO_APPROVALS}")
     if result.stop_reason in (StopReason.COMPLETED, StopReason.UNFIXABLE_ERROR):
         return result.output  # an unfixable stop raises here, and the parent keeps its reason
     failure = f" Its last error: {result.error.message}" if result.error else ""

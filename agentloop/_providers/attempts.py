@@ -16,7 +16,7 @@ from agentloop._backoff import MAX_WAIT, backoff
 from agentloop._providers.connections import forget_closed
 from agentloop._providers.prices import ObservedPrices, Rates, unpriced_error
 from agentloop._types.calls import CallArgs, Emit, Model, Reply, name_of
-from agentloop._types.events import Discarded, Event, TextDelta, ThinkingDelta
+from agentloop._types.events import REQUEST_SENT, Discarded, Event, TextDelta, ThinkingDelta
 from agentloop._types.exceptions import ModelError, ModelErrorKind
 from agentloop._types.scope import Tracer
 from agentloop._types.tokens import estimate_usage
@@ -270,6 +270,8 @@ class Attempts:
 
     async def _attempt(self, args: CallArgs, bill: Bill) -> Reply:
         sender = None
+        if self.on_event:
+            await self.on_event(REQUEST_SENT)
         try:
             sender = self.sender_for(args.model)
             bill.model = sender.name

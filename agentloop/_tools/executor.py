@@ -72,25 +72,40 @@ class ToolExecutor:
             outcome, invocation = await self._try_once(tool, call, context, starting)
             if invocation is None and (recovered or failures):
                 outcome = outcomes.after_earlier_try(outcome)
-            if outcome.error is None:
-                tries.succeeded_in_step |= not outcome.result.is_error
-                return outcome
-            failure = outcome.error
-            if failure.severity is Severity.TRANSIENT:
-                # A thread that timed out may still be running, so its call is not repeated.
-                finished = invocation and not (invocation.timed_out and tool._threaded)
-                repeat = finished and tool.idempotent is True
-                failures += 1
-                earlier = 0 if repeat or tries.succeeded_in_step else tries.used
-                failure = self._schedule_retry(tries, failure, failures + earlier)
-                if failure.severity is Severity.TRANSIENT:
-                    if repeat:
-                        continue
-                    tries.failed_in_step = True
-                    return outcomes.failed(call, failure, outcomes.TEMPORARY)
-            if failure.severity is Severity.UNFIXABLE and self._withdraw(tools, tool, failure):
-                return outcomes.withdrawn(call, failure)
-            return outcomes.failed(call, failure)
+            # A thread that timed out may still be running, so its call is not repeated.
+            finished = invocation and not (invocation.timed_out and tool._threaded)
+            failures += 1
+            repeatable = bool(finished) and tool.idempotent is True
+            if concluded := self._conclude(tools, outcome, failures, repeatable=repeatable):
+                return concluded
+
+    def accept(self, tools: Mapping[str, Tool], call: ToolCall, value: object) -> ToolFinished:
+        """The outcome of an external call, given its value or exception."""
+        given = (
+            Invocation(exception=value) if isinstance(value, BaseException) else Invocation(value)
+        )
+        outcome = _mark_if_unknown(tools[call.name], *self._outcome(tools[call.name], call, given))
+        return self._conclude(tools, outcome, 1, repeatable=False) or outcome
+
+    def _conclude(
+        self, tools: Mapping[str, Tool], outcome: ToolFinished, failures: int, *, repeatable: bool
+    ) -> ToolFinished | None:
+        """What the model is told after a try, or None if the call is to be tried again."""
+        call, failure, tries = outcome.call, outcome.error, self._tries[outcome.call.name]
+        if failure is None:
+            tries.succeeded_in_step |= not outcome.result.is_error
+            return outcome
+        if failure.severity is Severity.TRANSIENT:
+            earlier = 0 if repeatable or tries.succeeded_in_step else tries.used
+            failure = self._schedule_retry(tries, failure, failures + earlier)
+        if failure.severity is Severity.TRANSIENT:
+            tries.failed_in_step |= not repeatable
+            return None if repeatable else outcomes.failed(call, failure, outcomes.TEMPORARY)
+        if failure.severity is Severity.UNFIXABLE and self._withdraw(
+            tools, tools[call.name], failure
+        ):
+            return outcomes.withdrawn(call, failure)
+        return outcomes.failed(call, failure)
 
     def end_step(self) -> None:
         for tries in self._tries.values():
@@ -126,9 +141,7 @@ class ToolExecutor:
             finally:
                 if circuit:
                     circuit.report(reported)
-        if tool.idempotent is False and may_have_run and outcome.error:
-            outcome = outcomes.failed(call, _mark_outcome_unknown(outcome.error))
-        return outcome, invocation
+        return _mark_if_unknown(tool, outcome, may_have_run), invocation
 
     def _outcome(
         self, tool: Tool, call: ToolCall, invocation: Invocation
@@ -145,7 +158,7 @@ class ToolExecutor:
         if invocation.exception is not None:
             failure, unknown = self._classify(tool, call, invocation.exception)
             return outcomes.failed(call, failure), unknown or failure.severity is Severity.TRANSIENT
-        return outcomes.succeeded(call, invocation.value, self.max_result_chars), True
+        return outcomes.succeeded(call, tool, invocation.value, self.max_result_chars), True
 
     def _classify(self, tool: Tool, call: ToolCall, error: BaseException) -> tuple[Failure, bool]:
         """The failure, and whether the call's outcome is unknown."""
@@ -201,15 +214,18 @@ def _failure_from(tool: Tool, error: BaseException, verdict: Verdict) -> Failure
     )
 
 
-def _mark_outcome_unknown(failure: Failure) -> Failure:
-    if failure.severity is Severity.UNFIXABLE:
-        return failure
+def _mark_if_unknown(tool: Tool, outcome: ToolFinished, may_have_run: bool) -> ToolFinished:
+    """A failed call that must not happen twice ends the run if it may have taken effect."""
+    failure, once = outcome.error, tool.idempotent is False
+    if not (once and may_have_run and failure) or failure.severity is Severity.UNFIXABLE:
+        return outcome
     why = "the call may have taken effect, and the tool is declared idempotent=False"
-    return replace(
+    unknown = replace(
         _make_unfixable(failure, why),
         message=f"{failure.message}\nThe call may have taken effect. Do not repeat it.",
         advice="Find out whether it took effect, then call resume().",
     )
+    return outcomes.failed(outcome.call, unknown)
 
 
 def _make_unfixable(failure: Failure, why: str) -> Failure:

@@ -5,17 +5,19 @@ import json
 import traceback
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 from agentloop import _log
 from agentloop._redaction import redact_advice
-from agentloop._tools.result_content import result_content
+from agentloop._tools.result_content import json_value, result_content
 from agentloop._tools.tool import Tool
-from agentloop._types.content import clip
+from agentloop._types.content import WithArtifact, clip
 from agentloop._types.events import ToolFinished
 from agentloop._types.messages import ToolCall, ToolResult
 from agentloop._types.severity import Severity
 from agentloop._types.stops import Failure
 
+MAX_ARTIFACT_CHARS = 2_000_000
 DENIED, SKIPPED = "Denied", "Skipped"
 TEMPORARY = "This error is temporary. You can retry the call."
 _OUTCOME_UNKNOWN = (
@@ -25,12 +27,22 @@ _OUTCOME_UNKNOWN = (
 _LIKELY_BUGS = KeyError, IndexError, AttributeError, NameError, TypeError, AssertionError
 
 
-def succeeded(call: ToolCall, value: object, max_chars: int | None) -> ToolFinished:
+def succeeded(call: ToolCall, tool: Tool, value: Any, max_chars: int | None) -> ToolFinished:
+    artifact = None
+    if type(value) is WithArtifact:
+        kept = json_value(value.artifact, MAX_ARTIFACT_CHARS, "artifact", call.name)
+        value, artifact = value.content, next(iter(kept), None)
     content = result_content(value)
-    if max_chars is not None:
+    if max_chars is not None and not tool.final:  # a final tool's output is restored from this
         content = clip(content, max_chars)
-    result = ToolResult(tool_call_id=call.id, tool=call.name, content=content)
-    return ToolFinished(call=call, result=result)
+    result = ToolResult(
+        tool_call_id=call.id,
+        tool=call.name,
+        content=content,
+        artifact=artifact,
+        handoff=tool._handoff,
+    )
+    return ToolFinished(call=call, result=result, _value=value if tool.final else None)
 
 
 def failed(call: ToolCall, failure: Failure, note: str = "") -> ToolFinished:
@@ -111,6 +123,12 @@ def denied(call: ToolCall, reason: str) -> ToolFinished:
     return _error_without_verdict(
         call, DENIED, f"this call was not approved, and did not run. {reason}"
     )
+
+
+def unanswered(call: ToolCall) -> ToolFinished:
+    """An external call was handed out, so it may have been carried out."""
+    text = "the conversation moved on before this call got a result. Its outcome is unknown."
+    return _error_without_verdict(call, "Unanswered", text)
 
 
 def log_failure(failure: Failure) -> None:

@@ -18,6 +18,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from agentloop import _log
 from agentloop._redaction import describe, redact, redact_advice
 from agentloop._redaction.patterns import HIDDEN
 from agentloop._types.content import Content, Document, Image, Part
@@ -45,6 +46,15 @@ def result_content(value: object) -> Content:
         pass
     parts = _json_parts(value)
     return parts[0] if len(parts) == 1 and isinstance(parts[0], str) else parts
+
+
+def json_value(value: object, limit: int, kind: str, tool: str) -> tuple[Any, ...]:
+    """A copy as JSON values, in a tuple. If its JSON is over the limit, the tuple is empty."""
+    text = str(_json_parts(value)[0])
+    if len(text) > limit:
+        _log.warning(f"{kind}_too_large", tool=tool, characters=len(text), limit=limit)
+        return ()
+    return (json.loads(text, parse_constant=lambda _: None),)
 
 
 def _json_parts(value: object) -> list[Part]:

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeAlias, TypedDict, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
+from agentloop._tools.return_type import ReturnType
 from agentloop._tools.signature import Signature, unwrap_callable
 from agentloop._types.callbacks import MaybeAwaitable
 from agentloop._types.calls import ToolSpec
@@ -25,7 +26,7 @@ NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _OPTION_TYPES: dict[str, tuple[Any, str]] = {
     "idempotent": (bool | None, "True, False or None"),
     "description": (str, "a string"),
-} | dict.fromkeys(["sequential", "optional", "polls"], (bool, "True or False"))
+} | dict.fromkeys(["sequential", "optional", "polls", "external", "final"], (bool, "True or False"))
 
 
 class ToolOptions(TypedDict, total=False):
@@ -36,6 +37,8 @@ class ToolOptions(TypedDict, total=False):
     sequential: bool
     optional: bool
     polls: bool
+    external: bool
+    final: bool
     needs_approval: ApprovalRule
 
 
@@ -50,11 +53,17 @@ class Tool(ToolSpec, Generic[P, R]):
     optional: bool = False
     polls: bool = False
     needs_approval: ApprovalRule = False
+    external: bool = False
+    final: bool = False
     _signature: Signature | None = None
     """None if the schema came from elsewhere. The function then gets one unvalidated dict."""
     _grace: float | None = 3
     """Seconds that a cancelled call gets to clean up, before it is abandoned."""
+    _handoff: str | None = None
+    """The agent that a call hands the conversation to."""
     _threaded: bool = field(init=False)
+    _returns: ReturnType = field(init=False)
+    """Set for an external or final tool."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not NAME.fullmatch(self.name):
@@ -74,6 +83,16 @@ class Tool(ToolSpec, Generic[P, R]):
         if not isinstance(self.needs_approval, bool):
             _check_predicate(self.name, self.needs_approval)
         object.__setattr__(self, "_threaded", not _is_async(self.function))
+        if self.external and self.needs_approval:
+            raise TypeError(
+                f"Tool {self.name!r} is external, so it cannot need approval. Whoever gives its "
+                "result can refuse by giving an exception."
+            )
+        if self.external or self.final:
+            plain = getattr(self.function, "__func__", self.function)
+            object.__setattr__(
+                self, "_returns", ReturnType(plain, self.name, validates=self.external)
+            )
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -118,6 +137,8 @@ def tool(
     optional: bool = False,
     polls: bool = False,
     needs_approval: ApprovalRule = False,
+    external: bool = False,
+    final: bool = False,
 ) -> Any:
     """Declare a tool, as `@tool`, `@tool(...)` or `tool(fn, ...)`.
 
@@ -132,6 +153,9 @@ def tool(
         polls: Repeated calls with the same result count as progress.
         needs_approval: Hold each call for a person: True, or a sync or async predicate on the
             validated arguments and the `Context`.
+        external: The function only gives the schema, and is never called. The run stops until
+            `resume(results=)` gives the call's result.
+        final: A success completes the run, and what the function returned is its `output`.
     """
 
     def declare(function: Callable[..., Any]) -> Tool:
@@ -165,6 +189,8 @@ def tool(
             optional=optional,
             polls=polls,
             needs_approval=needs_approval,
+            external=external,
+            final=final,
             _signature=signature,
         )
 

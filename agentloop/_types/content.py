@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 _SIGNATURES = (
     (0, b"\x89PNG\r\n\x1a\n", "image/png"),
@@ -44,6 +44,15 @@ class Document:
 
     def __post_init__(self) -> None:
         _check_source(self)
+
+
+@dataclass(frozen=True, slots=True)
+class WithArtifact:
+    """A tool's result in two parts. The model sees `content`, and never the `artifact`."""
+
+    content: Any
+    artifact: Any
+    """Any value that JSON can hold. It is stored as `ToolResult.artifact`."""
 
 
 Part: TypeAlias = str | Image | Document

@@ -1,5 +1,6 @@
 """`Context`: what tools, strategies and `prepare` know about their run. No model sees it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
@@ -33,5 +34,11 @@ class Context(Generic[DepsT]):
     call_id: str | None = None
     """In a tool, the call's id. It survives a crash, so it serves as an idempotency key."""
     run_id: str | None = None
+    _progress: Callable[[object], None] | None = field(default=None, repr=False, compare=False)
     _scope: object = field(default=None, repr=False, compare=False)
     """A `RunScope`, whose definition needs this class. Read it with `scope_of`."""
+
+    def progress(self, data: object) -> None:
+        """In a sync or async tool, send readers a `ToolProgress`. It never blocks or raises."""
+        if self._progress:
+            self._progress(data)

@@ -28,6 +28,10 @@ class Event:
         return {name: getattr(self, name) for name in getattr(self, "__match_args__", ())}
 
 
+REQUEST_SENT = Event()
+"""Tells a run's event log that a provider is being asked. No reader sees it."""
+
+
 @dataclass(frozen=True, slots=True)
 class StepStarted(Event):
     """The model is about to be asked. Steps count from 1."""
@@ -71,6 +75,18 @@ class ToolStarted(Event):
         return {"call": call_to_dict(self.call)}
 
 
+@dataclass(frozen=True, slots=True)
+class ToolProgress(Event):
+    """What a running call passed to `context.progress`, as JSON values. It is not stored."""
+
+    type: ClassVar[str] = "tool_progress"
+    call: ToolCall
+    data: Any
+
+    def _fields(self) -> dict[str, Any]:
+        return {"call": call_to_dict(self.call), "data": self.data}
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolFinished(Event):
     """A call has its result. `error` holds the verdict, if it failed."""
@@ -79,6 +95,8 @@ class ToolFinished(Event):
     call: ToolCall
     result: ToolResult
     error: Failure | None = field(default=None, repr=False)
+    _value: Any = field(default=None, repr=False, compare=False)
+    """What a final tool returned."""
 
     @property
     def exception(self) -> BaseException | None:

@@ -149,3 +149,11 @@ def missing_extra(extra: str, needed_for: str) -> ImportError:
         f"{needed_for} needs the {extra!r} extra. "
         f'In your clone of agentloop, run: pip install ".[{extra}]"'
     )
+
+
+class StoredHTTPError(AgentLoopError):
+    """Stands, for a follower, for the `HTTPException` that a run ended with."""
+
+    def __init__(self, message: str, status_code: int, detail: object) -> None:
+        super().__init__(message)
+        self.status_code, self.detail = status_code, detail

@@ -55,6 +55,8 @@ class ToolCall:
     """The server's id for the call, which is sent back only to that server."""
     needs_approval: bool = False
     """The call was held for a person to approve."""
+    external: bool = False
+    """Its result comes from outside, through `resume(results=)`."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.arguments, dict):
@@ -75,6 +77,10 @@ class ToolResult:
     severity: Severity | None = None
     withdrawn: bool = False
     """The error was unfixable, but it withdrew the tool and did not end the run."""
+    artifact: Any = field(default=None, repr=False, hash=False)
+    """JSON values for the application, from `WithArtifact`. No provider is sent them."""
+    handoff: str | None = None
+    """The agent that this call handed the conversation to."""
 
     def __post_init__(self) -> None:
         if type(self.content) is not str:

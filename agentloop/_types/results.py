@@ -32,8 +32,10 @@ class RunResult(Generic[OutputT]):
     error: Failure | None = None
     """The failure that ended the run."""
     pending: tuple[ToolCall, ...] = ()
-    """The calls that await approval."""
+    """The calls that await an approval or an external result."""
     run_id: str = ""
+    agent: str | None = None
+    """The name of the agent that ended the run, which gets the conversation's next prompt."""
     _output: Any = field(default=None, repr=False)
 
     @property

@@ -7,7 +7,7 @@ survive any file or database column.
 import base64
 import json
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 from agentloop._types.content import Content, Document, Image, Part
 from agentloop._types.exceptions import InvalidHistory
@@ -107,6 +107,7 @@ def call_to_dict(call: ToolCall) -> dict[str, Any]:
         malformed=call.malformed,
         provider_id=call.provider_id,
         needs_approval=call.needs_approval or None,
+        external=call.external or None,
     )
 
 
@@ -118,6 +119,7 @@ def _call_from_dict(data: object) -> ToolCall:
         malformed=_get(data, "malformed", str, None),
         provider_id=_get(data, "provider_id", str, None),
         needs_approval=_get(data, "needs_approval", bool, False),
+        external=_get(data, "external", bool, False),
     )
 
 
@@ -128,7 +130,11 @@ def result_to_dict(result: ToolResult) -> dict[str, Any]:
         "content": _content_to_json(result.content),
         "is_error": result.is_error,
     } | _without_none(
-        error_type=result.error_type, severity=result.severity, withdrawn=result.withdrawn or None
+        error_type=result.error_type,
+        severity=result.severity,
+        withdrawn=result.withdrawn or None,
+        artifact=result.artifact,
+        handoff=result.handoff,
     )
 
 
@@ -142,6 +148,8 @@ def result_from_dict(data: object) -> ToolResult:
         error_type=_get(data, "error_type", str, None),
         severity=None if severity is None else Severity(severity[:40]),
         withdrawn=_get(data, "withdrawn", bool, False),
+        artifact=cast(dict[str, Any], data).get("artifact"),
+        handoff=_get(data, "handoff", str, None),
     )
 
 

@@ -22,16 +22,13 @@ class StopReason(StrEnum):
     TRUNCATED = "truncated"
     REFUSED = "refused"
     AWAITING_APPROVAL = "awaiting_approval"
+    AWAITING_RESULT = "awaiting_result"
     STOPPED = "stopped"
     CANCELLED = "cancelled"
 
 
-ORDINARY = (
-    StopReason.COMPLETED,
-    StopReason.AWAITING_APPROVAL,
-    StopReason.STOPPED,
-    StopReason.CANCELLED,
-)
+AWAITING = StopReason.AWAITING_APPROVAL, StopReason.AWAITING_RESULT
+ORDINARY = StopReason.COMPLETED, *AWAITING, StopReason.STOPPED, StopReason.CANCELLED
 """The stops that logs, traces and front ends do not report as errors."""
 CUT_SHORT = {FinishReason.LENGTH: StopReason.TRUNCATED, FinishReason.REFUSAL: StopReason.REFUSED}
 """How a run ends on an answer that did not end normally."""
@@ -95,6 +92,7 @@ _EXPLANATIONS = {
     StopReason.REFUSED: "the model or its provider declined to answer. See the result's text",
     StopReason.AWAITING_APPROVAL: "a tool call needs a decision. Call resume(approvals={id: True})",
     StopReason.STOPPED: "the conversation's _handle_continue_conversation returned False",
+    StopReason.AWAITING_RESULT: "an external call needs its result. Call resume(results=)",
     StopReason.CANCELLED: "cancel() was called. Call resume() or start() to continue",
 }
 

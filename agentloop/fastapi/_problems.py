@@ -6,6 +6,7 @@ from http import HTTPStatus
 from typing import Any, TypeAlias
 
 from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
 
 from agentloop import _log
 from agentloop._loop.history import History
@@ -19,9 +20,10 @@ from agentloop._types.exceptions import (
     RetriesExhausted,
     RunInterrupted,
     RunStopped,
+    StoredHTTPError,
     StoreError,
 )
-from agentloop._types.stops import StopReason
+from agentloop._types.stops import AWAITING, StopReason
 from agentloop.fastapi._visibility import Show, Shown, parse_show, visible_call
 
 Problem: TypeAlias = dict[str, Any]
@@ -38,7 +40,8 @@ _BY_EXCEPTION: dict[type[Exception], _ProblemType] = {
     CannotResume: (422, "cannot_resume", "This conversation has no such call or run to resume."),
     InvalidHistory: (422, "invalid_history", "The messages are not a usable conversation."),
 }
-HANDLED_EXCEPTIONS = tuple(_BY_EXCEPTION)
+HANDLED_EXCEPTIONS = (*_BY_EXCEPTION, StoredHTTPError)
+HTTP_ERRORS = HTTPException, StoredHTTPError
 _INTERNAL_ERROR: _ProblemType = 500, "internal_error", "The run failed."
 
 # The provider's own status is never passed on: its 401 and 429 concern this server, not its client.
@@ -67,6 +70,7 @@ _BY_STOP_REASON: dict[StopReason, tuple[int, str]] = {
     StopReason.TIME_LIMIT: (504, "The run reached its time limit."),
     StopReason.REFUSED: (422, "The model declined to answer."),
     StopReason.AWAITING_APPROVAL: (409, "A tool call awaits approval."),
+    StopReason.AWAITING_RESULT: (409, "A tool call awaits its result."),
     StopReason.CANCELLED: (409, "The run was cancelled."),
 }
 
@@ -98,6 +102,14 @@ SHUTTING_DOWN = problem(503, "shutting_down", "The server is shutting down. Try 
 
 
 def problem_for(error: Exception, shown: Shown) -> Problem:
+    if isinstance(error, HTTP_ERRORS):  # the application wrote it for its client
+        title = next((s.phrase for s in HTTPStatus if s == error.status_code), "Error")
+        return {
+            "title": title,
+            "status": error.status_code,
+            "code": "http_error",
+            "detail": error.detail,
+        }
     status, code, detail = next(
         (r for kind, r in _BY_EXCEPTION.items() if isinstance(error, kind)), _INTERNAL_ERROR
     )
@@ -111,7 +123,7 @@ def problem_for(error: Exception, shown: Shown) -> Problem:
         code = error.stop_reason.value
         status, detail = _BY_STOP_REASON.get(error.stop_reason, (status, detail))
         wait = error.error.retry_after if error.error else None
-        if error.stop_reason is StopReason.AWAITING_APPROVAL:
+        if error.stop_reason in AWAITING:
             extra["pending"] = [visible_call(c, shown) for c in History(error.messages).pending]
     if wait is not None and math.isfinite(wait):
         extra["retry_after"] = max(1, math.ceil(wait))

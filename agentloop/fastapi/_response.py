@@ -13,8 +13,8 @@ from starlette.background import BackgroundTask
 from starlette.types import Message, Receive, Scope, Send
 
 from agentloop._loop.follower import Follower
-from agentloop._loop.handle import EventStream
-from agentloop._types.events import Event
+from agentloop._loop.handle import EventStream, fails_before_request
+from agentloop._types.events import Event, StepStarted
 from agentloop._types.exceptions import RunInterrupted
 from agentloop.fastapi._cancellation import (
     CLIENT_CLOSED,
@@ -24,6 +24,7 @@ from agentloop.fastapi._cancellation import (
 )
 from agentloop.fastapi._problems import (
     HANDLED_EXCEPTIONS,
+    HTTP_ERRORS,
     SHUTTING_DOWN,
     Problem,
     log_problem,
@@ -41,8 +42,10 @@ _SHUTDOWN_WRITE_SECONDS = 1
 class RunResponse(StreamingResponse):
     """Streams a run as server-sent events, and cancels it if the client disconnects.
 
-    Nothing is sent until the run has begun, so a busy conversation is a real 409. An exception
-    after that ends the stream with an `error` event. For OpenAPI, give the route
+    Nothing is sent until a provider is asked or a heartbeat is due, so a busy conversation is a
+    real 409, and your own `HTTPException` keeps its status. An exception after that ends the
+    stream with an `error` event.
+    For OpenAPI, give the route
     `response_class=RunResponse`.
 
     Args:
@@ -50,7 +53,7 @@ class RunResponse(StreamingResponse):
             `conversation.follow(after=last_event_id)`: each event then has an `id`, a disconnect
             cancels nothing, and with nothing to send the status is 204.
         show: What the client sees besides text, tool names and outcomes: any of "thinking",
-            "arguments", "results", "errors", "output" and "usage".
+            "arguments", "results", "errors", "output", "usage", "progress" and "artifacts".
         heartbeat: Seconds of silence after which a comment is sent, to prevent proxy timeouts.
         status_code: The status of a run that begins.
         headers: More response headers.
@@ -126,7 +129,7 @@ class RunResponse(StreamingResponse):
                 raise error
             else:
                 await fail(log_problem(error, self._shown))
-                if not isinstance(error, HANDLED_EXCEPTIONS):
+                if not isinstance(error, HANDLED_EXCEPTIONS + HTTP_ERRORS):
                     raise error  # a bug: the server logs it, and dependencies roll back
         if self.background:
             await self.background()
@@ -142,6 +145,13 @@ class RunResponse(StreamingResponse):
                     if isinstance(events, Follower) and events.is_waiting:
                         await writer.write(_HEARTBEAT)  # its next event may be a long way off
                     async for event in events:
+                        # Until a provider is asked, the application's exceptions set the status.
+                        if (
+                            not writer.started
+                            and type(event) is StepStarted
+                            and await fails_before_request(events)
+                        ):
+                            continue
                         if chunk := self._encode(event):
                             await writer.write(chunk)
                 writer.complete = True

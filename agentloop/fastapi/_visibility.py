@@ -14,6 +14,7 @@ from agentloop._types.events import (
     TextDelta,
     ThinkingDelta,
     ToolFinished,
+    ToolProgress,
     ToolStarted,
 )
 from agentloop._types.messages import (
@@ -27,14 +28,21 @@ from agentloop._types.messages import (
     is_blank,
 )
 from agentloop._types.results import RunResult
-from agentloop._types.stops import StopReason
+from agentloop._types.stops import AWAITING, StopReason
 
-Detail: TypeAlias = Literal["thinking", "arguments", "results", "errors", "output", "usage"]
+Detail: TypeAlias = Literal[
+    "thinking", "arguments", "results", "errors", "output", "usage", "progress", "artifacts"
+]
 Show: TypeAlias = Detail | Collection[Detail]
 Shown: TypeAlias = frozenset[str]
 
-_NOT_FAILURES = {"Denied": "denied", "Skipped": "skipped", "Interrupted": "interrupted"}
-_EVIDENT = StopReason.COMPLETED, StopReason.AWAITING_APPROVAL
+_NOT_FAILURES = {
+    "Denied": "denied",
+    "Skipped": "skipped",
+    "Interrupted": "interrupted",
+    "Unanswered": "unanswered",
+}
+_EVIDENT = StopReason.COMPLETED, *AWAITING
 """A transcript shows these stops by its last entry alone."""
 
 
@@ -61,6 +69,8 @@ def visible_event(event: Event, shown: Shown) -> dict[str, Any] | None:
             fields = {"reason": reason}
         case ToolStarted(call):
             fields = {"call": visible_call(call, shown)}
+        case ToolProgress(call, data) if "progress" in shown:
+            fields = {"call": visible_call(call, shown), "data": data}
         case ToolFinished(call=call, result=result):
             fields = {"call": visible_call(call, shown) | visible_outcome(result, shown)}
         case RunFinished(run):
@@ -71,14 +81,21 @@ def visible_event(event: Event, shown: Shown) -> dict[str, Any] | None:
 
 
 def visible_call(call: ToolCall, shown: Shown) -> dict[str, Any]:
+    if call.external:  # the client is the one to carry it out
+        return {"id": call.id, "name": call.name, "arguments": call.arguments, "external": True}
     arguments = {"arguments": call.arguments} if "arguments" in shown else {}
     return {"id": call.id, "name": call.name, **arguments}
 
 
-def visible_outcome(result: ToolResult, shown: Shown) -> dict[str, str]:
+def visible_outcome(result: ToolResult, shown: Shown) -> dict[str, Any]:
     if not result.is_error:
         content = {"result": text_of(result.content)} if "results" in shown else {}
-        return {"outcome": "ok", **content}
+        has_artifact = "artifacts" in shown and result.artifact is not None
+        return {
+            "outcome": "ok",
+            **content,
+            **({"artifact": result.artifact} if has_artifact else {}),
+        }
     # A failed call's content is its exception's text, so "results" does not cover it.
     error = {"error": text_of(result.content)} if "errors" in shown else {}
     outcome = result.severity or _NOT_FAILURES.get(result.error_type or "", "failed")
@@ -106,7 +123,8 @@ def transcript(
 
     Each entry has a `role`, "user" or "assistant", and its text as `content`. A reply may have
     `tool_calls`, shaped as in `RunResponse`'s events. A call with no result yet has the `outcome`
-    "awaiting_approval" or "running". Internal messages, such as rejected replies, are left out.
+    "awaiting_approval", "awaiting_result" or "running". Internal messages, such as rejected
+    replies, are left out.
 
     If a run stopped with no answer and no pending call, its last entry has a `stop_reason`, which
     is "failed" for an exception. A reply that was cancelled or truncated has `cut_off`.
@@ -139,6 +157,7 @@ def transcript(
             for call in message.tool_calls:
                 waits = call.needs_approval if waiting is None else call.id in waiting
                 outcome = "awaiting_approval" if waits else "running"
+                outcome = "awaiting_result" if call.external else outcome
                 calls[call.id] = visible_call(call, shown) | {"outcome": outcome}
             if message.tool_calls:
                 entries[-1]["tool_calls"] = [calls[call.id] for call in message.tool_calls]

@@ -17,6 +17,7 @@ from mcp import Client, MCPError, types
 from pydantic_core import from_json
 
 from agentloop import _log
+from agentloop._tools.progress import current_progress
 from agentloop._types.exceptions import AgentLoopError
 from agentloop.mcp._definitions import repair_listing
 from agentloop.mcp._failures import ServerRefused, ServerUnavailable, ToolError, failure_of
@@ -54,13 +55,20 @@ class McpConnection:
 
     async def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         _check_json(arguments)
-        may_resend = True
+        may_resend, report = True, current_progress.get()
+
+        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
+            if report:
+                report({"progress": progress, "total": total, "message": message})
+
         while True:
             with self._session() as session:
                 client = await session.client()
                 with RequestScope() as scope:
                     try:
-                        return await client.call_tool(name, arguments)
+                        return await client.call_tool(
+                            name, arguments, progress_callback=on_progress
+                        )
                     except Exception as error:
                         session_suspect = _may_be_unknown_session(error, scope)
                         failure = failure_of(error, self._name, scope.response, in_call=True)

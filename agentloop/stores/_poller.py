@@ -15,12 +15,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from time import monotonic
+from typing import Any, TypeAlias
 
 import anyio
 
 import agentloop.stores._relay_sql as sql
 from agentloop import _log
-from agentloop._eventlog import Draft
+from agentloop._eventlog import Draft, Report
 from agentloop._loop.records import extend
 from agentloop._loop.relay import Feed
 from agentloop._redaction import describe
@@ -35,6 +36,9 @@ _KEPT_DELTAS = 100
 _RENEWAL_SECONDS = 2
 """After an outage, workers have this long to renew the leases that expired during it."""
 _LONGEST_OUTAGE = 86_400.0
+_REPORTS = 16  # of progress, in one write
+
+_Published: TypeAlias = tuple[Draft | None, str, int, int, tuple[int, int]]
 
 
 @dataclass(eq=False)
@@ -44,19 +48,23 @@ class Running:
     claim: Claim
     feed: Feed
     cancel: Callable[[], None]
-    published: tuple[Draft | None, str, int, int] = (None, "", 0, 0)
-    """The draft that was written last, its name, and how much of its thinking and text."""
+    published: _Published = (None, "", 0, 0, (0, 0))
+    """The draft that was written last, its name, how much of it, and the last progress report."""
     rows: int = 0
 
-    def unpublished(self) -> tuple[tuple[Draft, str, int, int], str] | None:
-        draft, (before, name, thinking, text) = self.feed.events.draft, self.published
+    def unpublished(self) -> tuple[_Published, str] | None:
+        draft, (before, name, thinking, text, reported) = self.feed.events.draft, self.published
         if draft is not before:
             name, thinking, text = os.urandom(4).hex(), 0, 0
-        now = draft, name, draft.thinking.length, draft.text.length
-        if not (self.feed.events.published and draft.step) or now == self.published:
+        reports = [r for r in self.feed.events.progress if r[:2] > reported][-_REPORTS:]
+        last = reports[-1][:2] if reports else reported
+        now = draft, name, draft.thinking.length, draft.text.length, last
+        if not (self.feed.events.published and (draft.step or reports)) or now == self.published:
             return None
         parts = [thinking, draft.thinking.since(thinking)], [text, draft.text.since(text)]
-        return now, json.dumps([name, draft.step, draft.reason, *parts], separators=(",", ":"))
+        return now, json.dumps(
+            [name, draft.step, draft.reason, reports, *parts], separators=(",", ":")
+        )
 
 
 @dataclass(eq=False)
@@ -84,6 +92,7 @@ class Watch:
         changed = run_id != feed.run_id or any(row[0] in (sql.RECORD, sql.DELTA) for row in rows)
         if run_id != feed.run_id:
             feed.run_id, feed.events.draft = run_id, Draft(0)
+            feed.events.progress.clear()
         records = [text for kind, _, text in rows if kind == sql.RECORD]
         extend(feed.history, self.id, records, first=self.records)
         self.records += len(records)
@@ -97,8 +106,11 @@ class Watch:
         elif changed:
             feed.events.wake()
 
-    def _add_delta(self, name: str, step: int, reason: str, *parts: tuple[int, str]) -> None:
+    def _add_delta(
+        self, name: str, step: int, reason: str, reports: list[Any], *parts: tuple[int, str]
+    ) -> None:
         events = self.feed.events
+        events.progress += [Report(*report) for report in reports]
         if name != self.draft_name:
             self.draft_name, events.draft = name, Draft(step, reason)
         for buffer, (start, text) in zip(

@@ -12,6 +12,7 @@ from temporalio.exceptions import ApplicationError
 from agentloop._eventlog import EventLog
 from agentloop._loop.agent import Agent
 from agentloop._loop.conversation import start_run
+from agentloop._loop.pending import Answers
 from agentloop._loop.run import RunRequest
 from agentloop._redaction import describe
 from agentloop._types.callbacks import resolved
@@ -44,7 +45,7 @@ def agent_activity(
             raise CannotResume("The prompt is empty. Pass some text, or None to resume.")
         request = RunRequest(
             prompt=None if job.prompt is None else UserMessage(job.prompt),
-            approvals=leg.approvals,
+            answers=Answers(leg.approvals),
             deps=await resolved(deps(job)) if deps else None,
             run_id=leg.run_id,
         )

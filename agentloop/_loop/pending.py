@@ -1,0 +1,181 @@
+"""Calls that wait for an approval or an external result, and the answers that they are given."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from pydantic_core import ValidationError
+
+from agentloop import _log
+from agentloop._loop.history import History
+from agentloop._loop.plan import Step
+from agentloop._redaction import describe
+from agentloop._tools import outcomes
+from agentloop._tools.executor import ToolExecutor
+from agentloop._tools.tool import Tool
+from agentloop._types.callbacks import resolved
+from agentloop._types.context import Context
+from agentloop._types.events import ToolFinished
+from agentloop._types.exceptions import CannotResume
+from agentloop._types.messages import AssistantMessage, ToolCall
+from agentloop._types.schemas import problems
+
+_DUPLICATE = (
+    "it is identical to an earlier call in the same reply. If it really must happen twice, "
+    "call it again"
+)
+_MOVED_ON = "The conversation moved on before anyone decided."
+
+
+@dataclass(frozen=True, slots=True)
+class Answers:
+    """What a run is told about pending calls, by call id."""
+
+    approvals: Mapping[str, bool | str] = field(default_factory=dict)
+    results: Mapping[str, object] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.approvals or self.results)
+
+    def uses(self, call: ToolCall) -> bool:
+        """Whether the call's tool is needed to act on its answer."""
+        return self.approvals.get(call.id) is True or call.id in self.results
+
+    def check(self, history: History) -> None:
+        """An answer to a call that already has its result is allowed, and ignored."""
+        for name, answers in ("approvals", self.approvals), ("results", self.results):
+            if not isinstance(answers, Mapping):
+                raise TypeError(f"{name} must be a dict by call id, not {type(answers).__name__}.")
+            for id in answers:
+                if (call := history.held.get(id)) is None:
+                    waiting = ", ".join(repr(call.id) for call in history.pending) or "none"
+                    raise CannotResume(
+                        f"No call with the id {id!r:.80} was held in this conversation. "
+                        f"Use the ids in result.pending (now: {waiting})."
+                    )
+                if name != (right := "results" if call.external else "approvals"):
+                    awaited = "its result" if call.external else "approval"
+                    raise CannotResume(
+                        f"Call {id!r} awaits {awaited}. Pass it in {right}=, not {name}=."
+                    )
+        for id, decision in self.approvals.items():
+            if not isinstance(decision, bool | str):
+                raise TypeError(
+                    f"The decision on {id!r} is a {type(decision).__name__}. "
+                    "Pass True to approve, or False or a reason to deny."
+                )
+
+    def validated(
+        self, history: History, declared: Mapping[str, Tool], *, prepared: bool
+    ) -> "Answers":
+        """With each result as its tool's return type. Raises if any answer cannot be used."""
+        results = {}
+        for call in filter(self.uses, history.pending):
+            tool = declared.get(call.name)
+            if (tool is None and prepared) or (call.external and not (tool and tool.external)):
+                raise CannotResume(
+                    f"Call {call.id!r:.80} cannot be answered in this run, because the agent "
+                    f"or its prepare does not offer the tool {call.name!r:.80}. The call is still "
+                    "pending. Resume with deps that allow the tool."
+                )
+            if tool and call.external:
+                value = self.results[call.id]
+                try:
+                    results[call.id] = (
+                        value if isinstance(value, BaseException) else tool._returns.validate(value)
+                    )
+                except ValidationError as error:
+                    raise CannotResume(
+                        f"The result for call {call.id!r:.80} is not what {call.name!r} returns "
+                        f"({problems(error)}). The call is still pending."
+                    ) from None
+        return Answers(self.approvals, results)
+
+
+async def hold_calls(
+    message: AssistantMessage, tools: Mapping[str, Tool], context: Context
+) -> tuple[AssistantMessage, dict[str, ToolFinished]]:
+    """Mark the calls that must wait. The mark is stored with them, so it is decided once.
+
+    Also returns the outcomes of calls that nobody need see: duplicates, and held calls with
+    invalid arguments. Those fail now, because a second validation might let them through.
+    """
+    calls, settled = [], _duplicates(message.tool_calls, tools)
+    for call in message.tool_calls:
+        tool = None if call.id in settled else tools.get(call.name)
+        held = await _must_wait(tool, call, context)
+        if isinstance(held, ToolFinished):
+            settled[call.id], held = held, False
+        external = held and tool is not None and tool.external
+        if (marks := (held and not external, external)) != (call.needs_approval, call.external):
+            call = replace(call, needs_approval=marks[0], external=external)
+        calls.append(call)
+    same = tuple(calls) == message.tool_calls
+    return message if same else replace(message, tool_calls=calls), settled
+
+
+async def reopen(
+    step: Step,
+    history: History,
+    answers: Answers,
+    executor: ToolExecutor,
+    context: Context,
+    *,
+    superseded: bool,
+) -> Step:
+    """A step that an earlier run left open. A new prompt supersedes what is still pending."""
+    decisions, settled, pending = dict(answers.approvals), {}, history.pending
+    for call in pending:
+        if call.id in answers.results:
+            settled[call.id] = executor.accept(step.declared, call, answers.results[call.id])
+        elif superseded and call.external:
+            settled[call.id] = outcomes.unanswered(call)
+        elif superseded:
+            decisions.setdefault(call.id, _MOVED_ON)
+    recovered = [call for call in history.open_calls if call not in pending]
+    for call in recovered:
+        # A history that was edited, or that predates the tool's rule, must not bypass an approval.
+        tool = step.declared.get(call.name)
+        unapproved = tool and tool.idempotent and call.id not in history.approved
+        if unapproved and await _must_wait(tool, call, context):
+            settled[call.id] = outcomes.interrupted(call, tool)
+    ids = {call.id for call in recovered}
+    return replace(step, decisions=decisions, settled=settled, recovered=ids, reopened=True)
+
+
+def _duplicates(calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> dict[str, ToolFinished]:
+    """Identical calls of an `idempotent=False` tool in one reply run once, as does a handoff."""
+    found, seen, handed_over = {}, list[tuple[str, object]](), False
+    for call in calls if len(calls) > 1 else ():
+        tool = tools.get(call.name)
+        if tool and tool._handoff and call.malformed is None:
+            if handed_over:
+                found[call.id] = outcomes.skipped(call, "an earlier call has handed over already")
+            handed_over = True
+        elif tool and tool.idempotent is False and call.malformed is None:
+            with suppress(Exception):  # invalid arguments are reported when the call is executed
+                if (identity := (call.name, tool._validate(call.arguments))) in seen:
+                    found[call.id] = outcomes.skipped(call, _DUPLICATE)
+                else:
+                    seen.append(identity)
+    return found
+
+
+async def _must_wait(tool: Tool | None, call: ToolCall, context: Context) -> bool | ToolFinished:
+    """A call with invalid arguments gets its outcome instead. In any other doubt, ask a person."""
+    if tool is None or not (tool.needs_approval or tool.external) or call.malformed is not None:
+        return False
+    arguments = None
+    try:
+        arguments = tool._validate(call.arguments)
+        if isinstance(tool.needs_approval, bool):
+            return True
+        context = replace(context, call_id=call.id)
+        return bool(await resolved(tool.needs_approval(arguments, context)))
+    except Exception as error:
+        if arguments is None and isinstance(error, ValidationError):
+            return outcomes.invalid_arguments(call, problems(error))
+        if tool.external:  # one of its validators has a bug
+            return outcomes.invalid_arguments(call, describe(error))
+        _log.warning("approval_predicate_failed", tool=tool.name, error=describe(error))
+        return True

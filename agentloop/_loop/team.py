@@ -1,0 +1,132 @@
+"""The agents that one conversation can be handed between, and the tools that do it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from agentloop._loop.settings import Settings
+from agentloop._tools.tool import Tool
+from agentloop._types.callbacks import resolved
+from agentloop._types.content import Content
+from agentloop._types.context import Context
+from agentloop._types.exceptions import CannotResume
+from agentloop._types.messages import ToolResult, ToolResultMessage
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """An agent as it was declared."""
+
+    settings: Settings
+    output_type: Any
+    handoffs: tuple["Member", ...]
+
+
+class Team:
+    """An agent, and every agent that its handoffs lead to. Each can hand back to its sender."""
+
+    def __init__(self, first: Member) -> None:
+        members: dict[str | None, Member] = {}
+        targets: dict[str | None, dict[str, None]] = {}
+        waiting = [first]
+        while waiting:
+            member = waiting.pop()
+            if (name := member.settings.name) in members:
+                if members[name] is not member:
+                    raise ValueError(
+                        f"Two agents in these handoffs are named {name!r}. Rename one."
+                    )
+                continue
+            members[name] = member
+            for other in member.handoffs:
+                own, others = _name(member), _name(other)
+                _check_output(first, other)
+                targets.setdefault(own, {})[others] = targets.setdefault(others, {})[own] = None
+            waiting += member.handoffs
+        self.agents = {
+            n: _with_transfers(m.settings, targets.get(n, {})) for n, m in members.items()
+        }
+        self.first = self.agents[first.settings.name]
+
+    def agent(self, name: str | None) -> Settings:
+        """The agent that a conversation was last handed to. None stands for the first."""
+        if name is not None and name not in self.agents:
+            raise CannotResume(
+                f"This conversation was handed to the agent {name!r:.80}, which is not among this "
+                "agent's handoffs. Add an agent of that name, or rewind() to before the handoff."
+            )
+        return self.first if name is None else self.agents[name]
+
+    @property
+    def checks_prompts(self) -> bool:
+        """Whether an agent other than the first does."""
+        return any(agent.check_prompt for agent in self.agents.values() if agent is not self.first)
+
+    async def check_prompt(self, content: Content, context: Context, name: str | None) -> None:
+        """The first agent's check guards the whole conversation. The current agent's runs too."""
+        first, current = self.first.check_prompt, self.agent(name).check_prompt
+        for check in (first,) if current == first else (first, current):
+            if check and await resolved(check(content, context)) is False:
+                raise TypeError(
+                    "check_prompt returned False. To refuse a prompt, raise an exception."
+                )
+
+
+def final_result(message: object, tools: Mapping[str, Tool]) -> ToolResult | None:
+    """The first success of a final tool among a step's results."""
+    results = message.results if isinstance(message, ToolResultMessage) else ()
+    return next(
+        (r for r in results if not r.is_error and r.tool in tools and tools[r.tool].final), None
+    )
+
+
+def _name(member: Member) -> str:
+    if not (isinstance(name := member.settings.name, str) and name.strip()):
+        raise ValueError(
+            "An agent that has handoffs, or is one, needs a name, because the model calls "
+            "transfer_to_<name> to reach it. Pass Agent(name=...)."
+        )
+    return name
+
+
+def _check_output(first: Member, other: Member) -> None:
+    """Whichever agent ends a run, its caller expects the first agent's type."""
+    wanted, given = first.output_type, other.output_type
+    if isinstance(wanted, type) and isinstance(given, type) and issubclass(given, wanted):
+        return
+    if first.settings.call_args.output_schema != other.settings.call_args.output_schema:
+        raise TypeError(
+            f"The agents {first.settings.name!r} and {other.settings.name!r} have different output "
+            "types, and either may end a run. Give them the same output_type."
+        )
+
+
+def _with_transfers(settings: Settings, targets: Mapping[str, None]) -> Settings:
+    if not targets:
+        return settings
+    transfers: dict[str, Tool] = {}
+    for target in targets:
+        transfer = _transfer_to(target)
+        if transfer.name in settings.tools or transfer.name in transfers:
+            raise ValueError(
+                f"The agent {settings.name!r} would have two tools named {transfer.name!r}. "
+                f"Rename its own tool, or the agent {target!r}."
+            )
+        transfers[transfer.name] = transfer
+    call_args = settings.call_args.replace(tools=(*settings.call_args.tools, *transfers.values()))
+    return replace(settings, tools={**settings.tools, **transfers}, call_args=call_args)
+
+
+def _transfer_to(name: str) -> Tool:
+    async def transfer(arguments: dict[str, Any]) -> str:
+        return f"Transferred. You are now the agent {name!r}. Continue helping the user."
+
+    return Tool(
+        name=f"transfer_to_{re.sub(r'[^A-Za-z0-9_-]', '_', name)}"[:64],
+        description=f"Hand the conversation over to the agent {name!r}.",
+        parameters={"type": "object", "properties": {}},
+        function=transfer,
+        idempotent=True,
+        _handoff=name,
+    )

@@ -1,0 +1,55 @@
+"""Carries what a tool passes to `context.progress` into its run's events, from any thread."""
+
+import asyncio
+import contextlib
+from collections import deque
+from contextvars import ContextVar
+from typing import Any
+
+from agentloop._eventlog import MAX_PROGRESS, EventLog
+from agentloop._tools.result_content import json_value
+from agentloop._types.events import ToolProgress
+from agentloop._types.messages import ToolCall
+
+MAX_PROGRESS_CHARS = 16_000
+
+current_progress: ContextVar["Progress | None"] = ContextVar("agentloop_progress", default=None)
+"""That of the call being executed, for a tool whose function gets no `Context`."""
+
+
+class Progress:
+    """It never blocks. While the run's readers are far behind, only the latest reports are kept."""
+
+    __slots__ = "_call", "_events", "_loop", "_reports", "_scheduled"
+
+    def __init__(self, call: ToolCall, events: EventLog) -> None:
+        self._call, self._loop = call, asyncio.get_running_loop()
+        self._events: EventLog | None = events
+        self._reports: deque[Any] = deque(maxlen=MAX_PROGRESS)
+        self._scheduled = False
+
+    def __call__(self, data: object) -> None:
+        if self._events is None:
+            return
+        self._reports.extend(json_value(data, MAX_PROGRESS_CHARS, "progress", self._call.name))
+        if not self._scheduled:
+            self._scheduled = True
+            with contextlib.suppress(RuntimeError):  # the event loop has closed
+                self._loop.call_soon_threadsafe(self._flush_unless_behind)
+
+    def close(self) -> None:
+        """The call has finished. Its last reports go out, and any later one is ignored."""
+        self._flush()
+        self._events = None
+
+    def _flush_unless_behind(self) -> None:
+        if self._events and self._events.lag >= MAX_PROGRESS:
+            self._loop.call_later(0.05, self._flush_unless_behind)
+        else:
+            self._scheduled = False
+            self._flush()
+
+    def _flush(self) -> None:
+        for _ in range(len(self._reports)):  # a thread may be adding more
+            if self._events:
+                self._events.append(ToolProgress(self._call, self._reports.popleft()))

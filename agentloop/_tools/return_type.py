@@ -1,0 +1,56 @@
+"""A tool's return annotation, for the values that do not come straight from its function."""
+
+import inspect
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from agentloop._tools.signature import unwrap_callable
+from agentloop._tools.type_hints import resolve_hint
+from agentloop._types.content import Content, WithArtifact
+
+
+class ReturnType:
+    def __init__(self, function: Callable[..., Any], tool: str, *, validates: bool) -> None:
+        """Unless it `validates` results, an annotation that cannot be used counts as none."""
+        from pydantic import PydanticUserError, TypeAdapter
+
+        source, _ = unwrap_callable(function)
+        self._adapter: TypeAdapter[Any] | None = None
+        try:
+            annotation = inspect.signature(source).return_annotation
+            result = inspect.Parameter(
+                "result", inspect.Parameter.KEYWORD_ONLY, annotation=annotation
+            )
+            self._hint = resolve_hint(result, source, tool)
+            if self._hint not in (Any, WithArtifact):
+                self._adapter = TypeAdapter(self._hint)
+        except (TypeError, ValueError, PydanticUserError) as error:
+            if validates:
+                raise TypeError(
+                    f"Tool {tool!r} is external, but its return type cannot validate a result "
+                    f"({str(error).splitlines()[0]}). Give it a type that JSON can hold."
+                ) from None
+
+    def validate(self, value: Any) -> Any:
+        """Raises ValidationError."""
+        if isinstance(value, WithArtifact):
+            return WithArtifact(self.validate(value.content), value.artifact)
+        return self._adapter.validate_python(value) if self._adapter else value
+
+    def restore(self, content: Content, recorded: Sequence[Any] = ()) -> Any:
+        """The value that a stored result was made from. `recorded` holds it, if a run did."""
+        if recorded and not (self._adapter and isinstance(content, str)):
+            return recorded[0]
+        if not isinstance(content, str):
+            return content
+        if self._adapter:
+            readers = self._adapter.validate_json, self._adapter.validate_python
+            # Text is stored as it is, and any other value as JSON.
+            for read in readers[::-1] if self._hint is str else readers:
+                with suppress(ValueError):
+                    return read(content)
+        with suppress(ValueError):
+            return json.loads(content) if content.startswith(("{", "[")) else content
+        return content
