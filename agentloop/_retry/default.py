@@ -5,15 +5,15 @@ from typing import Any
 
 from typing_extensions import TypeVar
 
-from agentloop._retry.ladder import exhausted_error
-from agentloop._retry.strategy import Behavior, RetryStrategy
+from agentloop._retry.ladder import TypedStrategy, exhausted_error
+from agentloop._retry.strategy import Behavior
 from agentloop._types.callbacks import resolved
 from agentloop._types.calls import CallArgs
 
 T = TypeVar("T", default=str, covariant=True)
 
 
-class Default(RetryStrategy[T]):
+class Default(TypedStrategy[T]):
     """Asks up to `retries + 1` times, with unchanged messages. Prefer `Ladder`.
 
     `validator(text)` runs, then `converter(text)`, which gives the result. The answer is rejected
@@ -40,6 +40,7 @@ class Default(RetryStrategy[T]):
         self, call_args: CallArgs, attempt_number: int, model_output: str
     ) -> tuple[Behavior, CallArgs, T | None]:
         try:
+            self._require_output_type(model_output)
             if self.validator and not await resolved(self.validator(model_output)):
                 raise ValueError("the validator returned false")
             result: Any = self.converter(model_output) if self.converter else model_output

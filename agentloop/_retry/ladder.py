@@ -1,9 +1,10 @@
 """`Ladder`: checks each answer, and applies the next remedy after each rejection."""
 
+import copy
 import inspect
 import typing
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from typing_extensions import TypeVar
 
@@ -13,6 +14,7 @@ from agentloop._retry.remedies import Remedy, SelfCorrect, SwitchModel
 from agentloop._retry.strategy import Behavior, RetryStrategy
 from agentloop._types.callbacks import resolved
 from agentloop._types.calls import CallArgs, Model
+from agentloop._types.context import Context
 from agentloop._types.exceptions import RetriesExhausted
 from agentloop._types.messages import FinishReason
 
@@ -21,29 +23,56 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", default=Any, covariant=True)
 Rung = Remedy | tuple[Remedy, ...]
+Verify: TypeAlias = Callable[[T, Context], object]
+
+_RAISE_TO_REJECT = "Its return value is not used. Raise ValueError, with a reason, to reject."
 
 
-class Ladder(RetryStrategy[T]):
+class TypedStrategy(RetryStrategy[T]):
+    """A built-in strategy. Before it calls a function of the text, it validates `output_type`."""
+
+    _output_type: OutputType | None = None
+
+    def _require_output_type(self, text: str) -> None:
+        if self._output_type:
+            self._output_type(text)
+
+
+class Ladder(TypedStrategy[T]):
     """Accepts an answer that passes `check`. Each remedy allows one more attempt.
 
     Args:
         check: A type that pydantic validates, or a sync or async function of the text that
-            returns the result or raises ValueError.
+            returns the result or raises ValueError. A function is only given text that is valid
+            as the `output_type`, if there is one.
         *remedies: A built-in remedy such as `SelfCorrect()`, or any function
             `(call_args, model_output, error) -> CallArgs`. A tuple applies several at once.
             Their changes accumulate. When they run out, `RetriesExhausted` is raised.
+        verify: A sync or async function `(value, context)`. It gets the result of `check`, and
+            raises ValueError to reject it.
     """
 
     @overload
-    def __init__(self, check: type[T], *remedies: Rung) -> None: ...
+    def __init__(
+        self, check: type[T], *remedies: Rung, verify: Verify[T] | None = None
+    ) -> None: ...
     @overload
-    def __init__(self, check: Callable[[str], Awaitable[T]], *remedies: Rung) -> None: ...
+    def __init__(
+        self, check: Callable[[str], Awaitable[T]], *remedies: Rung, verify: Verify[T] | None = None
+    ) -> None: ...
     @overload
-    def __init__(self, check: Callable[[str], T], *remedies: Rung) -> None: ...
+    def __init__(
+        self, check: Callable[[str], T], *remedies: Rung, verify: Verify[T] | None = None
+    ) -> None: ...
     @overload
-    def __init__(self, check: "TypeForm[T]", *remedies: Rung) -> None: ...
-    def __init__(self, check: Any, *remedies: Rung) -> None:
+    def __init__(
+        self, check: "TypeForm[T]", *remedies: Rung, verify: Verify[T] | None = None
+    ) -> None: ...
+    def __init__(self, check: Any, *remedies: Rung, verify: Verify[Any] | None = None) -> None:
         self._check = _as_function(check)
+        if verify is not None:
+            _check_verify(verify)
+        self._verify = verify
         self._rungs = tuple(r if isinstance(r, tuple) else (r,) for r in remedies)
         for rung in self._rungs:
             for remedy in rung:
@@ -56,7 +85,7 @@ class Ladder(RetryStrategy[T]):
         try:
             if attempts and attempts[-1].finish_reason is FinishReason.LENGTH:
                 raise ValueError("it was cut off at the token limit")
-            return Behavior.RETURN, call_args, await resolved(self._check(model_output))
+            return Behavior.RETURN, call_args, await self._value(model_output, call_args.context)
         except ValueError as raised:
             error = raised
         if attempt_number >= len(self._rungs):
@@ -69,6 +98,15 @@ class Ladder(RetryStrategy[T]):
                     "Return call_args.replace(...)."
                 )
         return Behavior.RETRY, call_args, None
+
+    async def _value(self, text: str, context: Context) -> Any:
+        self._require_output_type(text)
+        value = await resolved(self._check(text))
+        if self._verify is not None:
+            returned = await resolved(self._verify(value, context))
+            if returned is False and value is not False:
+                raise TypeError(f"Ladder's verify returned False. {_RAISE_TO_REJECT}")
+        return value
 
 
 def exhausted_error(
@@ -107,6 +145,9 @@ def strategy_and_schema(
                 f"output_type must be a type, such as a model class, not {output_type!r}."
             )
         check = output_type_of(output_type)
+        if isinstance(strategy, TypedStrategy) and not output_reader(strategy):
+            strategy = copy.copy(strategy)  # other agents may share it
+            strategy._output_type = check
         return strategy or Ladder(check, SelfCorrect(), SelfCorrect()), check.schema
     reader = output_reader(strategy)
     return strategy, reader.schema if reader else None
@@ -143,17 +184,31 @@ def _as_function(check: Any) -> Callable[[str], Any]:
         raise TypeError(f"Ladder's check must be a type or a function of the text, not {check!r}.")
     if type(check).__module__ == SelfCorrect.__module__:
         raise TypeError("Ladder takes its check first, then remedies: Ladder(Report, remedy).")
-    try:
-        returns = inspect.signature(check).return_annotation
-    except ValueError:  # some builtins have no signature
-        returns = None
-    if returns in (bool, "bool"):
+    if _returns_bool(check):
         raise TypeError(
             "Ladder's check is annotated -> bool, but a check's return value is the result, so "
             "False would be accepted. Return the result, and raise ValueError to reject."
         )
     function: Callable[[str], Any] = check
     return function
+
+
+def _returns_bool(function: Callable[..., object]) -> bool:
+    try:
+        return inspect.signature(function).return_annotation in (bool, "bool")
+    except ValueError:  # some builtins have no signature
+        return False
+
+
+def _check_verify(verify: Verify[Any]) -> None:
+    try:
+        inspect.signature(verify).bind(None, None)
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"Ladder's verify must be a function (value, context), not {verify!r:.80}."
+        ) from None
+    if _returns_bool(verify):
+        raise TypeError(f"Ladder's verify is annotated -> bool. {_RAISE_TO_REJECT}")
 
 
 def _check_remedy(remedy: object) -> None:
