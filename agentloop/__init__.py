@@ -55,6 +55,7 @@ from agentloop._types.exceptions import (
 )
 from agentloop._types.messages import (
     AssistantMessage,
+    Citation,
     FinishReason,
     Message,
     ProviderState,
@@ -78,6 +79,7 @@ __all__ = [
     "CallArgs",
     "CannotResume",
     "CircuitBreaker",
+    "Citation",
     "Client",
     "Context",
     "Conversation",

@@ -218,6 +218,7 @@ class Follower(EventStream[OutputT]):
             error=record.error,
             pending=trail.pending,
             run_id=record.id,
+            citations=feed.history.citations(record.id),
             agent=trail.agent or agent.name,
             _output=output,
         )

@@ -8,11 +8,13 @@ from agentloop._redaction import describe
 from agentloop._types.exceptions import CannotResume, InvalidHistory, ModelError
 from agentloop._types.messages import (
     AssistantMessage,
+    Citation,
     Message,
     ToolCall,
     ToolResult,
     ToolResultMessage,
     UserMessage,
+    distinct_citations,
     new_call_id,
 )
 from agentloop._types.results import RunResult, jsonable
@@ -164,6 +166,10 @@ class History:
 
     def usage(self, *, without: str | None = None) -> Usage:
         return sum((run.usage for run in self.runs.values() if run.id != without), Usage())
+
+    def citations(self, run_id: str) -> tuple[Citation, ...]:
+        turns = self.trails[run_id].turns if run_id in self.trails else ()
+        return distinct_citations(c for turn in turns if turn.step for c in turn.reply.citations)
 
     def step_results(self) -> ToolResultMessage:
         """The results of the latest step with tool calls, so far, in call order."""

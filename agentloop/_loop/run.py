@@ -535,6 +535,7 @@ class Run:
             error=ending.error,
             pending=pending,
             run_id=self.scope.run_id,
+            citations=self.history.citations(self.scope.run_id),
             agent=self.history.agent or self._settings.name,
             _output=ending.output,
         )

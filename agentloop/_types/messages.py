@@ -99,6 +99,18 @@ class ProviderState:
 
 
 @dataclass(frozen=True, slots=True)
+class Citation:
+    """A web page that a reply cites. Both fields come from the web, so treat them as untrusted."""
+
+    url: str
+    title: str = ""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.url, str) and isinstance(self.title, str)):
+            raise TypeError("A Citation's url and title must be strings.")
+
+
+@dataclass(frozen=True, slots=True)
 class UserMessage(Memoised):
     """A prompt. `internal` marks one that the loop wrote, which a chat page should hide."""
 
@@ -123,6 +135,7 @@ class AssistantMessage(Memoised):
     cut_short: FinishReason | None = None
     """LENGTH or REFUSAL, if the reply did not end normally."""
     internal: bool = False
+    citations: Sequence[Citation] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.text, str):
@@ -130,6 +143,8 @@ class AssistantMessage(Memoised):
                 f"AssistantMessage.text must be a string, not a {type(self.text).__name__}."
             )
         object.__setattr__(self, "tool_calls", _tuple_of(ToolCall, self.tool_calls))
+        if self.citations != ():
+            object.__setattr__(self, "citations", _tuple_of(Citation, self.citations))
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,6 +173,14 @@ def is_blank(message: Message) -> bool:
 
 def without_blanks(messages: Iterable[Message]) -> tuple[Message, ...]:
     return tuple(message for message in messages if not is_blank(message))
+
+
+def distinct_citations(citations: Iterable[Citation]) -> tuple[Citation, ...]:
+    """The first citation of each URL."""
+    by_url: dict[str, Citation] = {}
+    for citation in citations:
+        by_url.setdefault(citation.url, citation)
+    return tuple(by_url.values())
 
 
 def _tuple_of(kind: type, values: Sequence[Any]) -> tuple[Any, ...]:

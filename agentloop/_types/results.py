@@ -8,7 +8,7 @@ from typing_extensions import TypeVar
 
 from agentloop._types.context import Attempt
 from agentloop._types.exceptions import RunStopped
-from agentloop._types.messages import Message, ToolCall
+from agentloop._types.messages import Citation, Message, ToolCall
 from agentloop._types.serialise import call_to_dict
 from agentloop._types.stops import Failure, StopReason
 from agentloop._types.usage import Usage
@@ -36,6 +36,8 @@ class RunResult(Generic[OutputT]):
     run_id: str = ""
     agent: str | None = None
     """The name of the agent that ended the run, which gets the conversation's next prompt."""
+    citations: tuple[Citation, ...] = ()
+    """The pages that this run's replies cite, each once."""
     _output: Any = field(default=None, repr=False)
 
     @property
@@ -52,6 +54,7 @@ class RunResult(Generic[OutputT]):
 
     def to_dict(self) -> dict[str, Any]:
         """The outcome as JSON values. For the history, use `dump_messages`."""
+        cited = {"citations": list(map(asdict, self.citations))} if self.citations else {}
         return {
             "stop_reason": self.stop_reason.value,
             "output": jsonable(self._output),
@@ -59,6 +62,7 @@ class RunResult(Generic[OutputT]):
             "usage": asdict(self.usage),
             "error": self.error and self.error.to_dict(),
             "pending": [call_to_dict(call) for call in self.pending],
+            **cited,
         }
 
 

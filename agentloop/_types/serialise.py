@@ -13,6 +13,7 @@ from agentloop._types.content import Content, Document, Image, Part
 from agentloop._types.exceptions import InvalidHistory
 from agentloop._types.messages import (
     AssistantMessage,
+    Citation,
     FinishReason,
     Message,
     ProviderState,
@@ -76,6 +77,7 @@ def message_to_dict(message: Message) -> dict[str, Any]:
             thinking=message.thinking or None,
             state=state and {"provider": state.provider, "model": state.model, "data": state.data},
             cut_short=message.cut_short,
+            citations=[{"url": c.url, "title": c.title} for c in message.citations] or None,
         )
     return data | _without_none(internal=message.internal or None)
 
@@ -99,6 +101,7 @@ def message_from_dict(data: object) -> Message:
         state=None if state is None else _state_from_dict(state),
         cut_short=None if cut_short is None else FinishReason(cut_short[:40]),
         internal=internal,
+        citations=tuple(map(_citation_from_dict, _get(data, "citations", list, ()))),
     )
 
 
@@ -151,6 +154,10 @@ def result_from_dict(data: object) -> ToolResult:
         artifact=cast(dict[str, Any], data).get("artifact"),
         handoff=_get(data, "handoff", str, None),
     )
+
+
+def _citation_from_dict(data: object) -> Citation:
+    return Citation(_get(data, "url", str), _get(data, "title", str, ""))
 
 
 def _state_from_dict(data: dict[str, Any]) -> ProviderState:

@@ -1,7 +1,9 @@
 """What a client may see of a run. Fields are listed one by one, so a new one stays private."""
 
+import re
 from collections.abc import Collection, Iterable
 from typing import Any, Literal, TypeAlias, get_args
+from urllib.parse import quote
 
 from agentloop._loop.conversation import Conversation, history_of
 from agentloop._loop.history import History
@@ -19,6 +21,7 @@ from agentloop._types.events import (
 )
 from agentloop._types.messages import (
     AssistantMessage,
+    Citation,
     FinishReason,
     Message,
     ToolCall,
@@ -36,6 +39,7 @@ Detail: TypeAlias = Literal[
 Show: TypeAlias = Detail | Collection[Detail]
 Shown: TypeAlias = frozenset[str]
 
+_WEB_URL = re.compile(r"https?://[^/\\\s]", re.IGNORECASE | re.ASCII)
 _NOT_FAILURES = {
     "Denied": "denied",
     "Skipped": "skipped",
@@ -102,12 +106,23 @@ def visible_outcome(result: ToolResult, shown: Shown) -> dict[str, Any]:
     return {"outcome": str(outcome), **error}
 
 
+def visible_citations(citations: Iterable[Citation]) -> list[dict[str, str]]:
+    """Only http and https links, with spaces, quotes and angle brackets percent-encoded."""
+    return [
+        {"url": quote(each.url, safe="%/:?#[]@!$&()*+,;=", errors="replace"), "title": each.title}
+        for each in citations
+        if _WEB_URL.match(each.url)
+    ]
+
+
 def visible_result(result: RunResult[Any], shown: Shown) -> dict[str, Any]:
     visible: dict[str, Any] = {
         "stop_reason": result.stop_reason.value,
         "text": result.text,
         "pending": [visible_call(call, shown) for call in result.pending],
     }
+    if citations := visible_citations(result.citations):
+        visible["citations"] = citations
     if requested := shown & {"output", "usage"}:
         fields = result.to_dict()
         visible |= {name: fields[name] for name in sorted(requested)}
@@ -127,7 +142,8 @@ def transcript(
     replies, are left out.
 
     If a run stopped with no answer and no pending call, its last entry has a `stop_reason`, which
-    is "failed" for an exception. A reply that was cancelled or truncated has `cut_off`.
+    is "failed" for an exception. A reply that was cancelled or truncated has `cut_off`,
+    and one that cites web pages has `citations`.
 
     Args:
         history: A conversation, loaded if it is stored, or its messages. Messages alone cannot
@@ -152,6 +168,8 @@ def transcript(
             entries.append(entry := {"role": "assistant", "content": message.text})
             if message.cut_short is FinishReason.LENGTH:
                 entries[-1]["cut_off"] = True
+            if citations := visible_citations(message.citations):
+                entries[-1]["citations"] = citations
             if message.thinking and "thinking" in shown:
                 entry["thinking"] = message.thinking
             for call in message.tool_calls:
