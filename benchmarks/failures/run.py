@@ -10,7 +10,8 @@ transient  The same call could work later.
 unfixable  The tool's own credentials, quota, installation or settings are at fault.
 
 A false stop is a fixable failure judged otherwise. The exit status is 1 on a false stop, on a
-planted secret in a description, or below 90% right.
+planted secret in a description, below 90% right in a batch, or below 75% of the texts
+that are not fixable.
 """
 
 import argparse
@@ -23,12 +24,14 @@ import warnings
 from pathlib import Path
 
 import rig
+import texts
 
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent.parent))
 
 from agentloop import ErrorRegistry  # noqa: E402
 from agentloop._redaction import describe  # noqa: E402
+from agentloop.mcp import ToolError  # noqa: E402
 
 
 def provoke(case):
@@ -70,8 +73,27 @@ def score(batch, raised_only):
     return not faults and (raised_only or (not false_stops and right >= 0.9 * total))
 
 
+def score_texts():
+    passed = True
+    for name, rows in ("quoted", texts.QUOTED), ("written", texts.WRITTEN):
+        wrong = []
+        for label, text, arguments in rows:
+            verdict = ErrorRegistry().classify(ToolError(text), arguments=arguments)
+            if verdict.severity != label:
+                wrong.append(label)
+                print(f"MISS {text[:120]!r}: {label}, judged {verdict.severity}: {verdict.rule}")
+        serious, false_stops = sum(label != rig.F for label, *_ in rows), wrong.count(rig.F)
+        caught = serious - len(wrong) + false_stops
+        print(
+            f"texts, {name}: {len(rows) - len(wrong)}/{len(rows)} right, {caught}/{serious} of the "
+            f"transient and unfixable, false stops: {false_stops}"
+        )
+        passed &= not false_stops and caught >= 0.75 * serious
+    return passed
+
+
 def main():
-    batches = sorted(path.stem for path in HERE.glob("batch*.py"))
+    batches = [*sorted(path.stem for path in HERE.glob("batch*.py")), "texts"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -85,7 +107,10 @@ def main():
     logging.disable()
     warnings.simplefilter("ignore")
     rig.isolate()
-    passed = [score(batch, options.raised) for batch in options.batch or batches]
+    passed = [
+        score_texts() if batch == "texts" else score(batch, options.raised)
+        for batch in options.batch or batches
+    ]
     return 0 if all(passed) else 1
 
 
