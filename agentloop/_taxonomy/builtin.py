@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from agentloop._taxonomy import causes, libraries, phrases
 from agentloop._taxonomy.arguments import Arguments, Choice
-from agentloop._taxonomy.chain import links
 from agentloop._taxonomy.evidence import Evidence, Sign
-from agentloop._taxonomy.facts import examine, wait_asked
+from agentloop._taxonomy.facts import wait_asked
 from agentloop._taxonomy.matching import Match, Reading, first_match, says
 from agentloop._taxonomy.rules import Rule
 from agentloop._taxonomy.safe_access import call_or_none, regex
@@ -23,11 +22,6 @@ _RUNS_CODE = (
 _ABOUT_A_BACKEND = (causes.QUOTA, causes.NOT_SET_UP)
 
 
-def judge_alone(exc: BaseException) -> Verdict | None:
-    """The verdict on an exception in which the model had no part."""
-    return judge(examine(list(links(exc, raised=exc))), Arguments(None))
-
-
 def judge(chain: Sequence[Evidence], given: Arguments, tool: str | None = None) -> Verdict | None:
     """The verdict on the evidence of the whole chain, or None if no rule recognises it."""
     if any(map(_ran_code, chain)) and given.chose(Choice.CODE, chain):
@@ -36,6 +30,7 @@ def judge(chain: Sequence[Evidence], given: Arguments, tool: str | None = None) 
     is_vague = trusted is None or trusted.rule.cause in (causes.BAD_INPUT, causes.FAILED)
     if is_vague and not any(seen.command or seen.packages & libraries.BROWSERS for seen in chain):
         is_input = trusted is not None and trusted.rule.cause is causes.BAD_INPUT
+        is_input &= not regex("Forbidden|Request|Response").search(type(chain[-1].exc).__name__)
         if verdict := _judge_untrusted(chain, given, tool, is_input):
             return verdict
     return _weigh(trusted, chain, given) if trusted else None

@@ -4,16 +4,7 @@ import sys
 from collections.abc import Iterator
 
 from agentloop._taxonomy import libraries, responses
-from agentloop._taxonomy.safe_access import (
-    call_or_none,
-    ends,
-    frames,
-    items,
-    message,
-    package_of,
-    read,
-    regex,
-)
+from agentloop._taxonomy.safe_access import call_or_none, frames, message, package_of, read, regex
 
 MAX_EXCEPTIONS = 2_100
 """How many exceptions of one chain or group are visited."""
@@ -67,7 +58,7 @@ def _wrapped(exc: BaseException) -> BaseException | None:
     held = list(exc.args[:4])
     if not _HOLDERS.keys().isdisjoint(fields := exc.__dict__):
         held += [read(fields, name, *path) for name, path in _HOLDERS.items() if name in fields]
-        held += items(fields.get("errors"), 1)
+        held += fields["errors"][:1] if type(fields.get("errors")) in (list, tuple) else ()
     for each in held:
         if each is not exc and issubclass(type(each), BaseException):
             return each  # type: ignore[no-any-return]
@@ -76,7 +67,7 @@ def _wrapped(exc: BaseException) -> BaseException | None:
 
 def _quotes(wrapper: BaseException, context: BaseException) -> bool:
     """Whether the wrapper's message repeats the text, class or status of what it replaced."""
-    outer, inner = ends(message(wrapper), 2_000), message(context)[:60].partition("\n")[0].strip()
+    outer, inner = message(wrapper)[:4_000], message(context)[:60].partition("\n")[0].strip()
     if type(context).__name__ in outer or (len(inner) > 3 and inner in outer):
         return True
     if not inner:  # f"Lookup failed: {error}", where the error has no text

@@ -30,6 +30,7 @@ MAX_TEXT_CHARS = 1_000
 """How much of a message, and of a body, is read: half at each end."""
 
 _NOT_CODES = ("http", "flag", "class", "name", "code", "any name", "own name", "package", "frame")
+_CLIENT_CLASS = r"(?i)api|http|client|upstream|request|response|status|gateway|provider|sdk"
 
 
 class Evidence:
@@ -120,7 +121,10 @@ def _response(seen: Evidence) -> Iterator[Sign]:
     else:
         has_response = len(responses.holders(exc)) > 1 or bool(headers)
         is_fixed = any(number(read(type(exc), name)) for name in ("status_code", "status", "code"))
-        has_status = seen.status is not None and (seen.is_library or not is_fixed)
+        # An application gives these statuses to its own errors too. A client says so in its name.
+        is_client = any(regex(_CLIENT_CLASS).search(cls.__name__) for cls in seen.classes)
+        is_own = is_fixed or (seen.status in (401, 402, 429) and not (is_client or body))
+        has_status = seen.status is not None and (seen.is_library or not is_own)
         seen.is_answer = (
             has_response or has_status or (seen.is_library and bool(seen.codes or body))
         )

@@ -10,15 +10,20 @@ def _names(text: str) -> frozenset[str]:
 
 
 BACKENDS = _names(
-    """aio_pika aioftp aiokafka aiomqtt aiormq aiosmtplib algoliasearch amqp anthropic arango
-    asyncmy asyncpg asyncssh azure boto3 botocore cassandra celery chromadb cimpl clickhouse_connect
-    clickhouse_driver cohere confluent_kafka databricks discord django dns docker dropbox
-    elastic_transport elasticsearch filelock ftplib geopy github gitlab google groq grpc
-    huggingface_hub hvac imapclient imaplib kafka kombu kubernetes ldap3 litellm mariadb meilisearch
-    minio mistralai mysql MySQLdb nats neo4j ollama openai opensearchpy oracledb paho paramiko
-    peewee pg8000 pika pinecone poplib postgrest psycopg psycopg2 psycopg_pool pybreaker pymemcache
-    pymilvus pymongo pymssql pymysql pyodbc pysolr qdrant_client redis slack_sdk smtplib snowflake
-    sqlalchemy sqlite3 stripe telegram temporalio trino twilio typesense valkey weaviate"""
+    """Adyen aio_pika aioftp aiokafka aiomqtt aiormq aiosmtplib algoliasearch amqp anthropic arango
+    asana asyncmy asyncpg asyncssh atlassian auth0 azure boto3 botocore braintree cassandra celery
+    chargebee chromadb cimpl clickhouse_connect clickhouse_driver cloudflare cloudinary cohere
+    confluent_kafka databricks datadog_api_client deepl discord django dns docker dropbox
+    elastic_transport elasticsearch elevenlabs filelock firebase_admin firecrawl ftplib geopy github
+    gitlab google googleapiclient googlemaps groq grpc gspread hubspot huggingface_hub hvac
+    imapclient imaplib intercom jira kafka kombu kubernetes ldap3 litellm mailchimp_marketing
+    mariadb meilisearch minio mistralai mollie mysql MySQLdb nats neo4j notion_client ollama openai
+    opensearchpy oracledb pagerduty paho paramiko peewee pg8000 pika pinecone plaid poplib postgrest
+    postmarker prawcore psycopg psycopg2 psycopg_pool pyairtable pybreaker pymemcache pymilvus
+    pymongo pymssql pymysql pyodbc pysolr qdrant_client razorpay redis redminelib replicate resend
+    sendgrid shopify simple_salesforce slack_sdk smtplib snowflake spotipy sqlalchemy sqlite3 square
+    stripe supabase_auth tavily telegram temporalio trino tweepy twilio typesense valkey vonage
+    voyageai weaviate yfinance zenpy"""
 )
 """These talk to one configured server. A web address among the arguments is only data for them."""
 

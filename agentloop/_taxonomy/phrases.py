@@ -17,12 +17,14 @@ _REASON = (
 _END = r"(?= ?(?:$|[\n.,:;{(\[)\]\"'-]|from\b|for\b|error\b))"
 _LABELLED_STATUS = (
     r"(?i)\b(?:http(?:/[\d.]{1,3}|[ _]?(?:error|status|code|response)){0,2}|status(?:[ _]?code)?"
-    rf"|(?:error|response)[ _]code|api error|returned error|responded with)[\s:=\"'(\[]{{1,4}}{_N}"
+    r"|(?:error|response)[ _]code|errno|api error|returned error"
+    rf"|responded with)[\s:=\"'(\[]{{1,4}}{_N}"
 )
 _BARE_STATUS = (
     rf"(?i)\b{_N}\W{{1,3}}{_REASON}|\b{_REASON}\W{{1,3}}{_N}|^\W?{_N}{_END}"
     rf"|\bcode['\"]: ?['\"]?{_N}|\b(?:\w{{0,30}}(?:error|exception)|failed(?: with)?"
     rf"|returned(?: an?)?)[\s:(\[]{{1,3}}{_N}{_END}|\bfailed to [a-z ]{{1,60}}: {_N}{_END}"
+    rf"|\b(?:error|fail)[^\n]{{0,99}}[:(] ?(401|429|50[234])\b{_END}"
 )
 _VARIABLE = r"\b[A-Z][A-Z0-9_]{0,60}_(KEY|TOKEN|SECRET|PASSWORD|URL|URI|DSN|HOST|CREDENTIALS)\b"
 
@@ -46,9 +48,9 @@ def quoted_signs(text: str, *, labelled_only: bool) -> Iterator[tuple[Sign, str]
 
 
 _KEY = (
-    r"(api ?(key|token|secret)s?|(access|subscription|developer|secret|app|application"
-    r"|consumer|auth\w{0,10}) key|(access|auth\w{0,10}|bearer|o ?auth2?|security|refresh|bot"
-    r"|integration) ?token|credentials?|client secret|appid)\b"
+    r"(api ?(key|token|secret)s?|(access|subscription|developer|secret|app|application|consumer"
+    r"|auth\w{0,10}) keys?|(access|auth\w{0,10}|bearer|o ?auth2?|security|refresh|bot|integration"
+    r"|subscription|server|session) ?tokens?|credentials?|client secret|appid)\b"
 )
 _CLOSED = (
     r"(suspended|disabled|deactivated|banned|blocked|revoked|expired|lapsed|inactive|cancell?ed)"
@@ -73,27 +75,42 @@ NOT_SET_UP = (
     rf"|{_SERVICE}){_IS} (not|n't) (been |properly )?configured|no (\w+ )?(token|key"
     rf"|{_SERVICE}) configured|^[\w ]*api key envvar$|(token|secret|dsn) (is )?not set\b"
     r"|missing key inputs|could not resolve authentication|(server|service|tool) (is )?misconfigur"
-    r"|suitable tls ca certificate"
+    r"|suitable tls ca certificate|client (is |was )?not initiali[sz]ed|(config\w*|check|provide"
+    r"|verify)\b[^\n]{0,60}envvar"
 )
 NOT_INSTALLED = (
     r"executable doesn't exist|(cannot|could not) find (\w+ binary|chrom)|only supports chrome vers"
     r"|failed to launch (the )?browser|distribution \w+ is not found|spawn \S+ enoent"
+    r"|missing (system )?(dependencies|libraries) to|error while loading shared librar"
 )
 MISSING_PACKAGE = (
     r"no module named|cannot find (module|package)|is not installed|executable file not f"
+    r"|not found (on|in) (the |your |system )?\W?path|command not found"
 )
 BAD_KEY = (
     rf"{_BAD}( or \w+)? (\w+ )?(x )?{_KEY}|valid (\w+ ){{0,2}}api key|error validating access token"
     rf"|{_KEY}( (?!for|with|named)[\w.]+){{0,2}}?{_IS} (invalid|not valid|no longer valid|incorrect"
     rf"|rejected|{_CLOSED})|security token included in|token has been (expired or )?revoked"
-    r"|missing required parameter: (api )?key\b|check your (\w+ )?(api key|credentials)"
-    r"|(please|need to|must) re ?(authenticate|authori[sz]e)"
+    r"|missing required parameter: (api )?key\b|check your (\w+ )?(api key|credentials)|(please"
+    r"|need to|must) re ?(authenticate|authori[sz]e)"
+)
+KEY_TROUBLE = (
+    rf"{_KEY}[^.\n]{{0,60}}\b({_BAD}|{_CLOSED}|not valid|no longer valid|rejected|denied|lacks)"
+    rf"|(rejected|refused|refresh|{_BAD}|not (contain|have|accept))[^.\n]{{0,20}} {_KEY}|(?<!page "
+    rf"|sync |next |tion |load )(?<!reset )(?<!invite )token{_IS}( \w+ or)? (expired|revoked)"
+    r"|^(\w+: )*(invalid|expired)( or \w+)? token\W*$|authentication (fail|details)"
+    r"|authorization failure|invalid auth|not (logged|signed) in|re ?authenticate"
+    r"|not authori[sz]ed to use this api|(domain|sender) is not verified"
 )
 NO_ACCESS = (
-    r"(invalid|expired|revoked|bad) token|token.{0,20}(expired|revoked|invalid)"
-    rf"|(key|subscription|trial).{{0,30}}{_CLOSED}|api.{{0,60}}(not enabled|disabled)"
-    r"|not authenticated|authentication (failed|required)|not subscribed|unregistered callers"
-    r"|country.{0,30}not supported|signature.{0,40}(not match|mismatch)|verified sender identity"
+    r"(invalid|expired|revoked|bad) token|token.{0,20}(expired|revoked|invalid)|(key|subscription"
+    rf"|trial).{{0,30}}{_CLOSED}|api.{{0,60}}(not enabled|disabled)|not authenticated"
+    r"|authentication required|not subscribed|unregistered callers|country.{0,30}not supported"
+    r"|signature.{0,40}(not match|mismatch)|verified sender identity"
+)
+WAY_FORWARD = (
+    r"(call|use) (\w+ ){1,5}(first|tool\b)|please reduce (?!.{0,30}(rate|frequency))"
+    r"|not (yet )?ready|still (running|processing|pending)|(card|payment) (\w+ ){0,2}(declin|auth)"
 )
 SHUT_OUT = (
     r"(insufficient|missing|required)( \w+){0,2} scopes?\b|(lacks?|not have"
@@ -104,9 +121,9 @@ SHUT_OUT = (
     r"|allow ?list)"
 )
 NO_PERMISSION = (
-    r"not authori[sz]ed to perform|not accessible by"
-    r"|(key|token|app|client|caller|integration).{0,30}(does ?n[o']t (have|include|allow)|lacks)"
-    r"|(key|token) is (not (allowed|authori[sz]ed|permitted)|read only|restricted)"
+    r"not authori[sz]ed to perform|not accessible by|(key|token|app|client|caller"
+    r"|integration).{0,30}(does ?n[o']t (have|include|allow)|lacks)|(key|token) is (not (allowed"
+    r"|authori[sz]ed|permitted)|read only|restricted)"
 )
 NEEDS_A_PLAN = (
     r"not (available|included|supported) (on|in|for|with|under) (your|the).{0,20}(plan|tier"
@@ -114,8 +131,8 @@ NEEDS_A_PLAN = (
     r"|upgrade your (plan|sub)|your (\w+ ){0,2}(plan|tier) does ?n[o']t (include|allow|support)"
 )
 ACCOUNT_CLOSED = (
-    r"(?<!recipient )(?<!customer )(?<!customer's )(?<!user )(?<!destination )(?<!target )"
-    rf"(account|organi[sz]ation|application|project|workspace){_IS} {_CLOSED}"
+    r"(?<!recipient )(?<!customer )(?<!customer's )(?<!user )(?<!destination )(?<!target )(account"
+    rf"|organi[sz]ation|application|project|workspace){_IS} {_CLOSED}"
 )
 NO_BILLING = (
     r"your credit balance.{0,20}too low|(api|usage) (usage )?limits?.{0,20}regain access"
@@ -130,7 +147,8 @@ NO_CREDIT = (
 )
 QUOTA = (
     r"quota( for \w+ \w+ \w+)?( is| has been)? (exhausted|used up|exceeded)|plan and billing"
-    r"|exceeded your (\w+ )?quota|payment required|your plan's"
+    r"|exceeded your (\w+ )?quota|payment required|your plan's|(requests|calls) per (day|month)"
+    r"|usage limit (exceeded|reached)"
 )
 LONG_WINDOW = (
     r"(per|calls ?/|requests ?/) ?(day|month)|this month|upgrade your (plan|account|subscription)"
@@ -142,8 +160,8 @@ SHORT_WINDOW = (
 )
 RATE_LIMITED = (
     r"rate ?limit(ed|s? (\w+ ){0,2}(exceeded|reached|hit)| error)|too many (\w+ )?(requests|calls)"
-    r"|(exceeded|hit|reached) (\w+ ){0,3}rate ?limit|throttled|requests too (quickly|fast)"
-    r"|(request|call)s? limit (reached|exceeded)|abuse detection|202 ratelimit"
+    r"|(exceeded|hit|reached) (\w+ ){0,3}rate ?limit|throttled|requests too (quickly|fast)|(request"
+    r"|call)s? limit (reached|exceeded)|excessive requests|abuse detection|202 ratelimit"
 )
 TOO_LARGE = r"(request|message|payload).{0,12}(too large|larger than max)|reduce (the|your) (?!req)"
 CONTENDED = (
@@ -156,14 +174,16 @@ CONTENDED = (
 )
 TRY_LATER = (
     r"(try again|retry)( your request| the request)? (later|shortly|in a (few|moment|minute|little)"
-    r"|(in|after) \d+ ?(ms|s\b|sec|min))|(is )?transient: true"
+    r"|(in|after) \d+ ?(ms|s\b|sec|min))|(is )?transient: true|try the request again"
 )
 OUTAGE = (
     rf"{_SERVICE}{_IS}( currently| temporarily)? (unavailable(?! (in|for|on|at)\b)|down\b"
     r"|overloaded|(too )?busy|not responding|unreachable|offline)|(down for|(service|system|site"
     r"|api) is under(going)?) (\w+ )?maintenance|internal server error|bad gateway|gateway time"
-    r"|overloaded error|no healthy upstream"
+    r"|overloaded error|no healthy upstream|not responding|internal error(?!: ?\w)|(model|service"
+    r"|server|database) is (\w+ )?(load|(re)?start|warm)ing|^\d* ?unavailable"
 )
+OFFLINE = r"(dis|not )connected\b|(un|not )reachable|(?<!item )(?<!item is )temporarily unavailable"
 BAD_ARGUMENTS = (
     r"input validation error|invalid arguments for tool"
     r"|validation errors? for \w+( \w+){0,5} arguments|is a required property|waiting for (locator"
@@ -171,10 +191,10 @@ BAD_ARGUMENTS = (
     r"|in \d)"
 )
 BAD_REQUEST = (
-    r"syntax error|pars(e|ing) (error|exception)|(cannot|could not|failed to) parse"
-    r"|invalid (input|argument|param|query|reference|value|format|syntax|regular|date|request)"
-    r"|unknown (column|identifier|table|field|function)|validation (error|failed)|bad user input"
-    r"|(soap|s|env|soapenv):(client|sender)|violates .{0,20}constraint|already (exists|allocated)"
+    r"syntax error|pars(e|ing) (error|exception)|(cannot|could not|failed to) parse|invalid (input"
+    r"|argument|param|query|reference|value|format|syntax|regular|date|request)|unknown (column"
+    r"|identifier|table|field|function)|validation (error|failed)|bad user input|(soap|s|env"
+    r"|soapenv):(client|sender)|violates .{0,20}constraint|already (exists|allocated)"
     r"|duplicate (key|entry)|must be (an? |at |one of|between|less|greater|below|positive)"
 )
 BAD_LOGIN = (
@@ -205,19 +225,19 @@ UNREACHABLE = (
     r"|connect call failed|could not establish|connection attempts failed|server \S+ was refused"
     r"|actively refused|too many (clients|connections)|slots are reserved|system is (starting"
     r"|shutting|in recovery)|is the server running|can't create a connection|max number of clients"
-    r"|queue pool limit|pool (is )?exhausted"
+    r"|queue pool limit|pool (is )?exhausted|host (is )?unreachable|no connection (established"
+    r"|available|could)|(server|daemon|service|app\w*) is not running"
 )
 DROPPED = (
     r"connection (was |has been |is |unexpectedly )?(reset|closed|lost|aborted|terminated|broken"
     r"|error|failed|issue)|closed the connection|broken pipe|unexpected(ly)? closed|lost connection"
     r"|eof (detected|occurred)|hung up unexpectedly|(network|connect) error|protocol banner"
     r"|socket hang up|fetch failed|server (disconnected|has gone away)|max retries exceeded"
-    r"|too many (429|5\d\d) error"
+    r"|too many (429|5\d\d) error|(stream|socket|transport) (was |is )?closed|remote end closed"
 )
 TIMED_OUT = (
-    r"(?<!session )(?<!hold )(?<!reservation )timed out|timeout (expired|exceeded|error|after"
-    r"|while)|(connect(ion)?|read|request|socket|network|operation) timeout(?! (must|should|is|of"
-    r"|value))|timeout (of )?\d+ ?m?s exceeded|deadline exceeded|aborted due to timeout"
+    r"(?<!session )(?<!hold )(?<!reservation )time(d ?| ?)out\b(?! (must|should|is|value|param|can"
+    r"|too))|deadline exceeded|(no response|did not respond|took too long)"
 )
 MISSING_TABLE = (
     r"no such (table|column)|unknown column|(relation|table|column) [\w. ]+ does(n't| not) ex"
@@ -229,7 +249,7 @@ SHARED_SESSION = (
     r"|called while another coroutine is already waiting|packet sequence number wrong"
     r"|objects created in a thread can only|transaction is already begun on this session"
     r"|cannot use connection\.transaction\(\) in a manually"
-    r"|cannot start a transaction within a trans"
+    r"|cannot start a transaction within a trans|operate on a closed database"
 )
 FAILED_TRANSACTION = (
     r"current transaction is aborted|transaction has been rolled back due to a previous"
@@ -237,8 +257,9 @@ FAILED_TRANSACTION = (
     r"|an error occurred in the current transaction"
 )
 ABOUT_THE_TOOL = (
-    rf"{_KEY}|(?<!reset )(?<!page )(?<!invite )(?<!invitation )(?<!verification )(?<!next )token\b"
-    r"|envvar|api\b|service account|(mis)?config|settings?\b|plan\b|billing|(our|your) subscription"
-    r"|monthly quota|(http|status|code)\W{1,3}40[12]\b"
+    rf"{_KEY}|(our|api|service|app) (token|account|key)|envvar|api\b|(mis)?config|settings?\b"
+    r"|plan\b|billing|(our|your) subscription|monthly quota|(http|status|code)\W{1,3}40[12]\b"
 )
-ABOUT_A_SERVICE = rf"{_SERVICE}s?\b|connect|respon|requests\b|retry|try again|slow down|maintenance"
+ABOUT_A_SERVICE = (
+    rf"{_SERVICE}s?\b|connect|respon|requests\b|retry|try again|slow down|maintenance|internal err"
+)

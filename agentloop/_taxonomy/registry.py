@@ -52,6 +52,8 @@ _MARKERS = (
     _Rule(TransientError, Severity.TRANSIENT, "the tool raised a TransientError"),
     _Rule(UnfixableError, Severity.UNFIXABLE, "the tool raised an UnfixableError"),
 )
+# A class with this attribute holds another program's text. It is fixable only if no rule says more.
+_RELAYS_TEXT = "_relays_text"
 _RELAYED = Verdict(severity=Severity.FIXABLE, rule="the server said that this call failed")
 
 
@@ -198,7 +200,7 @@ class ErrorRegistry:
                     waiting += [(member, chain) for member in group]
                     break
                 chain.append(link)
-                if _is_relayed(kind):
+                if hasattr(kind, _RELAYS_TEXT):
                     unmatched.setdefault(kind, []).append((outermost, [link]))
                     break
             else:
@@ -208,7 +210,7 @@ class ErrorRegistry:
         in_turn = (each for row in zip_longest(*unmatched.values()) for each in row if each)
         given, room = Arguments(arguments), MAX_CHAIN_CHARS
         for outermost, chain in islice(in_turn, MAX_MEMBERS):
-            if not (is_relayed := _is_relayed(type(chain[-1]))):
+            if not (is_relayed := hasattr(type(chain[-1]), _RELAYS_TEXT)):
                 chain.extend(islice(links(chain[-1], raised=outermost), 1, 12))
             evidence = examine(chain)
             yield (
@@ -221,7 +223,7 @@ class ErrorRegistry:
 
     def _rules_for(self, kind: type, tool: str | None) -> list[_Rule]:
         """The registered rules that name this class, the best first."""
-        is_relayed = _is_relayed(kind)
+        is_relayed = hasattr(kind, _RELAYS_TEXT)
         ranked = [
             (rule.tool is None, depth, -order, rule)
             for depth, cls in enumerate(kind.__mro__)
@@ -274,11 +276,6 @@ class ErrorRegistry:
     def _unrecognised(self) -> Verdict:
         rule = f"no rule recognises this error, and such errors are {self.unknown}"
         return Verdict(severity=self.unknown, rule=rule, recognised=False)
-
-
-def _is_relayed(kind: type) -> bool:
-    """Whether it holds another program's error text, and is fixable only if no rule says more."""
-    return hasattr(kind, "_relays_text")
 
 
 def _first_that_holds(rules: Sequence[_Rule], exc: BaseException) -> _Rule | None:

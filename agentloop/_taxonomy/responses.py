@@ -9,16 +9,7 @@ from itertools import islice
 from urllib.parse import unquote_plus
 
 from agentloop._backoff import parse_retry_after, parse_seconds
-from agentloop._taxonomy.safe_access import (
-    call_or_none,
-    items,
-    module_of,
-    number,
-    read,
-    regex,
-    stored,
-    string,
-)
+from agentloop._taxonomy.safe_access import call_or_none, items, number, read, regex, stored, string
 
 MAX_BODY_CHARS = 16_000
 
@@ -58,8 +49,8 @@ def status(exc: BaseException) -> int | None:
             if 100 <= (code := number(read(holder, name)) or 0) < 600:
                 return code
     # `code` is a status only in an HTTP error: mail servers and databases count differently.
-    names = " ".join(f"{module_of(cls)}.{cls.__name__}" for cls in type(exc).__mro__)
-    if regex(r"(?i)http|api|xmlrpc.client.Protocol|TransportServer").search(names):
+    names = " ".join(f"{cls.__module__}.{cls.__name__}" for cls in type(exc).__mro__)
+    if regex(r"(?i)http|api|resend|xmlrpc.client.Protocol|TransportServer").search(names):
         for name in ("code", "errcode"):
             if 300 <= (code := number(stored(exc, name)) or 0) < 600:
                 return code

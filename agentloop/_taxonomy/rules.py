@@ -33,7 +33,7 @@ _ANSWER = {"words": "message answer"}
 _ANY_TEXT = {"words": "message answer input"}
 _FORBIDDEN = {"http": "403", "grpc": "PERMISSION_DENIED"}
 _LIMITED = {"http": "429", "grpc": "RESOURCE_EXHAUSTED", "name": "RateLimit"}
-_TURNED_AWAY = {"http": "403 429", "grpc": "PERMISSION_DENIED RESOURCE_EXHAUSTED"}
+_TURNED_AWAY = {"http": "403 429 43* 45* 47* 49*", "grpc": "PERMISSION_DENIED RESOURCE_EXHAUSTED"}
 _BROWSER = {"package": " ".join(sorted(libraries.BROWSERS))}
 _TIMEOUTS = {"name": "*Timeout *TimedOut DeadlineExceeded", "kafka": "*TIMED_OUT"}
 _MENTIONED, _RESOURCE, _SUBJECT = (Choice.MENTIONED,), (Choice.RESOURCE,), (Choice.SUBJECT,)
@@ -140,7 +140,9 @@ _CODES = (
 _ANSWERS = (
     Rule(causes.REFUSED, {"http": "401"}, phrases.WRONG_PASSWORD, also={"flag": "sent_a_key"}),
     Rule(causes.REFUSED, {"http": "402"}, r"declined|card\b|insufficient funds"),
-    Rule(causes.REFUSED, {"http": "404 409 410 422"}, rf"{phrases.BAD_KEY}|{phrases.NOT_SET_UP}"),
+    Rule(causes.REFUSED, {"http": "400 403"} | _MESSAGE, phrases.WAY_FORWARD),
+    Rule(causes.REFUSED, {"http": "404 409 410 422"}, phrases.NOT_SET_UP),
+    Rule(causes.REFUSED, {"http": "404 409 410"}, rf"{phrases.BAD_KEY}|{phrases.KEY_TROUBLE}"),
     Rule(causes.QUOTA, _ANSWER, phrases.NO_BILLING),
     Rule(causes.QUOTA, _TURNED_AWAY | _MESSAGE, phrases.NO_CREDIT, unless=_MENTIONED),
     Rule(causes.REFUSED, _LIMITED, phrases.TOO_LARGE),
@@ -170,6 +172,7 @@ _ANSWERS = (
          _FORBIDDEN | _MESSAGE | {"code": "AccessDenied UnauthorizedOperation"},
          phrases.NO_PERMISSION, unless=_RESOURCE),
     Rule(causes.NO_PERMISSION, _FORBIDDEN, r"insufficient (permiss|privilege)", unless=_RESOURCE),
+    Rule(causes.CREDENTIALS, _ANSWER, phrases.KEY_TROUBLE, unless=_MENTIONED),
     Rule(causes.CONTENDED, _ANSWER, phrases.CONTENDED, unless=HOST),
     Rule(causes.NO_PERMISSION, _FORBIDDEN, unless=_SUBJECT),
     Rule(causes.NO_RESOURCE, {"http": "404"},
@@ -235,6 +238,7 @@ _SYSTEM = (
          r"|\w*\.(pem|crt|key|p12|onnx|safetensors|mmdb)$|env$|(etc|run/secrets)/", unless=PROGRAM),
     Rule(causes.BAD_FILE, _MESSAGE,
          r"(cannot|unable to) open database|not a valid duck ?db|corrupt database|image is malf"),
+    Rule(causes.BAD_FILE, _MESSAGE, r"write a readonly database", unless=QUERY),
     Rule(causes.NOT_SET_UP, {"frame": "os.__getitem__"}, unless=(Choice.CODE,)),
     Rule(causes.NOT_SET_UP, {
         "frame": "pydantic_settings.main.__init__",
@@ -243,7 +247,7 @@ _SYSTEM = (
         "name": "NoCredentials PartialCredentials DefaultCredentials CredentialUnavailable "
         "CredentialRetrieval MissingCredentials NoAuthToken NoRegion ProfileNotFound *SSOToken "
         "SSOTokenLoad TokenRetrieval LocalTokenNotFound MissingApiKey* ImproperlyConfigured "
-        "*NotConfigured",
+        "*NotConfigured *Misconfigured ConfigurationError ConfigError",
     }),
 )
 
@@ -251,12 +255,11 @@ _NAMES = (
     Rule(causes.CREDENTIALS, {
         "name": "*Authentication *AuthenticationFailed *AuthenticationFailure Auth AuthFailed "
         "Unauthenticated *Unauthorized *InvalidCredentials* LoginFailure LoginFailed LDAPBind "
-        "BadHostKey HostKeyNotVerifiable PasswordRequired ProbableAccessDenied *CredentialsExpired",
+        "BadHostKey HostKeyNotVerifiable PasswordRequired ProbableAccessDenied *CredentialsExpired "
+        "*TokenExpired",
         "class": "asyncssh.PermissionDenied nats.AuthorizationError telegram.InvalidToken",
     }),
-    Rule(causes.QUOTA, {
-        "name": "PaymentRequired OutOfCredits InsufficientCredit UsageLimitExceeded *QuotaExceeded"
-    }),
+    Rule(causes.QUOTA, {"name": "PaymentRequired OutOfCredits InsufficientCredit *QuotaExceeded"}),
     Rule(causes.BAD_INPUT, {
         "name": "NXDOMAIN NoAnswer InvalidURL InvalidURI UnsupportedProtocol LocalProtocol "
         "LocationParse TooManyRedirects UnknownTopic* InvalidTimeout* InvalidConnection*",
@@ -296,10 +299,11 @@ _NAMES = (
         "TemporarilyUnavailable TemporaryFailure LDAPBusyResult LDAPUnavailableResult VaultDown",
         "code": "internal_error",
     }),
-    Rule(causes.BAD_INPUT, _MESSAGE, phrases.BAD_REQUEST),
+    Rule(causes.BAD_INPUT, _MESSAGE,
+         rf"{phrases.BAD_REQUEST}|invalid (?!resp)|unknown (?!err)|not found|element|keyword arg"),
     Rule(causes.DROPPED, _MESSAGE, phrases.DROPPED),
     Rule(causes.SLOW_WORK, _MESSAGE, phrases.TIMED_OUT),
-    Rule(causes.OUTAGE, _MESSAGE, phrases.OUTAGE, unless=_MENTIONED),
+    Rule(causes.OUTAGE, _MESSAGE, rf"{phrases.OUTAGE}|{phrases.OFFLINE}", unless=_MENTIONED),
     Rule(causes.BUSY, _MESSAGE, phrases.TRY_LATER, unless=_MENTIONED),
     Rule(causes.BUSY, {"flag": "retryable"}, unless=NAME),
     Rule(causes.BAD_INPUT, {

@@ -11,14 +11,14 @@ from mcp import ConnectionClosedError, MCPError, types
 from pydantic import ValidationError
 
 from agentloop._redaction import describe, redact
-from agentloop._taxonomy.builtin import judge_alone
+from agentloop._taxonomy.registry import ErrorRegistry
 from agentloop._types.exceptions import (
     AgentLoopError,
     FixableError,
     TransientError,
     UnfixableError,
 )
-from agentloop._types.severity import Severity
+from agentloop._types.severity import Severity, Verdict
 
 # These statuses are about one call's arguments, if the session is sound.
 _BAD_CALL = (400, 413, 422)
@@ -73,7 +73,7 @@ def failure_of(
     if response is not None and not response.is_success:
         return _by_status(error, server, response, in_call)
     if _is_closed(error):
-        verdict = judge_alone(error.__cause__) if error.__cause__ else None
+        verdict = _built_in_verdict(error.__cause__) if error.__cause__ else None
         if verdict and verdict.severity is Severity.UNFIXABLE:
             failure = ServerRefused(f"The MCP server {server} cannot be used: {verdict.rule}.")
         else:
@@ -86,7 +86,7 @@ def failure_of(
     elif in_call and isinstance(error, ValidationError):
         failure = ToolError("The tool may have run, but the server's result is not valid MCP.")
     else:
-        verdict = judge_alone(error)
+        verdict = _built_in_verdict(error)
         passing = verdict is not None and verdict.severity is Severity.TRANSIENT
         kind = ServerUnavailable if passing else ServerRefused
         failure = kind(f"The MCP server {server} cannot be used. {describe(error)}")
@@ -100,7 +100,7 @@ def _by_status(
     status = response.status_code
     said = f"The MCP server {server} answered HTTP {status}"
     cause = httpx2.HTTPStatusError(said, request=response.request, response=response)
-    verdict = judge_alone(cause)
+    verdict = _built_in_verdict(cause)
     severity = verdict.severity if verdict else Severity.FIXABLE
     failure: ToolError | ServerUnavailable | ServerRefused
     # For a gateway's answer, the SDK makes up an error that looks like the server's own.
@@ -119,6 +119,11 @@ def _by_status(
         failure.status_code = status
     failure.__cause__ = cause
     return failure
+
+
+def _built_in_verdict(error: BaseException) -> Verdict | None:
+    verdict = ErrorRegistry().classify(error)
+    return verdict if verdict.recognised else None
 
 
 def _rejection(error: MCPError) -> ToolError:

@@ -24,6 +24,7 @@ from tests.taxonomy.shapes import caused, http, raised, refused, severity, shape
         shaped("shop.RateLimitError"),
         shaped("shop.SessionTimeout", "The checkout session timed out"),
         type("SignedOut", (Exception,), {"status_code": 401})("Sign in first"),
+        shaped("shop.AppError", "Sign in as an owner", status_code=401),
         HTTPException(401),
         HTTPException(503),
         HTTPException(401, "Not authenticated"),
@@ -101,6 +102,8 @@ TEXTS = {
     ],
     "fixable": [
         "No results for cats",
+        "The export is not ready. Try again later",
+        "Not connected. Call open_database first",
         "Order 401 was not found",
         "At most 100 rows can be read, got 500",
         "Input validation error: 'api_key' is a required property",
