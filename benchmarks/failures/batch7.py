@@ -31,16 +31,8 @@ import werkzeug.exceptions
 from fastapi import HTTPException
 from plaid.api.plaid_api import PlaidApi
 from plaid.model.accounts_get_request import AccountsGetRequest
-from rig import CLOSED, LOCAL, SECRET, SILENT, TMP, F, T, U, answering, case, url
+from rig import CLOSED, LOCAL, SECRET, SILENT, TMP, F, T, U, answering, case, own, raising, sdk, url
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
-
-
-def sdk(name, call, rows, /, **arguments):
-    case(T, f"{name} down", lambda **given: call(url(CLOSED), **given), **arguments)
-    for label, *response in rows:
-        base = answering(*response)
-        what = f"{name} {response[0]} {response[1]}"[:90]
-        case(label, what, lambda b=base, **given: call(b, **given), **arguments)
 
 
 def salesforce(base, name):
@@ -314,19 +306,6 @@ sdk(
     ],
     channel=9120,
 )
-
-
-def raising(label, error, /, **arguments):
-    def tool(**_):
-        raise error
-
-    case(label, repr(error)[:90], tool, **arguments)
-
-
-def own(name, *args, base=Exception, **fields):
-    error = type(name, (base,), {"__module__": "clinic.errors"})(*args)
-    vars(error).update(fields)
-    return error
 
 
 raising(F, own("AuthorizationError", "Nurses may not sign prescriptions"), prescription=55)

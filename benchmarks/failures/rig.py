@@ -108,6 +108,29 @@ def answering(status, body="", headers=()):
     return url(serve(lambda client: Handler(client, (LOCAL, 0), None)))
 
 
+def sdk(name, call, rows, /, **arguments):
+    """One case for each row of a label and a response, and one in which the vendor is down."""
+    case(T, f"{name} down", lambda **given: call(url(CLOSED), **given), **arguments)
+    for label, *response in rows:
+        base = answering(*response)
+        what = f"{name} {response[0]} {response[1]}"[:90]
+        case(label, what, lambda b=base, **given: call(b, **given), **arguments)
+
+
+def raising(label, error, /, **arguments):
+    def tool(**_):
+        raise error
+
+    case(label, repr(error)[:90], tool, **arguments)
+
+
+def own(name, *args, base=Exception, **fields):
+    """An instance of an application's own exception class."""
+    error = type(name, (base,), {"__module__": "app.errors"})(*args)
+    vars(error).update(fields)
+    return error
+
+
 def port_of(address):
     return int(address.rpartition(":")[2])
 

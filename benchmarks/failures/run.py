@@ -75,17 +75,17 @@ def score(batch, raised_only):
 
 def score_texts():
     passed = True
-    for name, rows in ("quoted", texts.QUOTED), ("written", texts.WRITTEN):
-        wrong = []
+    for name in "QUOTED", "WRITTEN", "LATEST":
+        rows, wrong = getattr(texts, name), []
         for label, text, arguments in rows:
             verdict = ErrorRegistry().classify(ToolError(text), arguments=arguments)
             if verdict.severity != label:
                 wrong.append(label)
-                print(f"MISS {text[:120]!r}: {label}, judged {verdict.severity}: {verdict.rule}")
+                print(f"MISS {text[:90]!r}: {label}, judged {verdict.severity}: {verdict.rule}")
         serious, false_stops = sum(label != rig.F for label, *_ in rows), wrong.count(rig.F)
         caught = serious - len(wrong) + false_stops
         print(
-            f"texts, {name}: {len(rows) - len(wrong)}/{len(rows)} right, {caught}/{serious} of the "
+            f"texts, {name.lower()}: {len(rows) - len(wrong)}/{len(rows)} right, {caught}/{serious} of the "
             f"transient and unfixable, false stops: {false_stops}"
         )
         passed &= not false_stops and caught >= 0.75 * serious

@@ -1,8 +1,8 @@
 """Error texts, as an MCP server returns them: a label, the text, and the call's arguments.
 
-`QUOTED` are what real servers said, as quoted in public bug reports and repositories, with names
-shortened and with made-up arguments. `WRITTEN` were written by a model in the style of well-known
-servers and SDKs.
+`QUOTED` and `LATEST` are servers' messages as quoted in public bug reports, notes and tests, with
+names shortened and with made-up arguments. `LATEST` were found by the prefix "MCP error -32603",
+which is left out. `WRITTEN` were written by a model in the style of well-known servers and SDKs.
 """
 
 F, T, U = "fixable", "transient", "unfixable"
@@ -92,5 +92,68 @@ WRITTEN = [
     (F, "The printer is offline. Choose one of: Office, Lobby", {"printer": "Attic"}),
     (F, "Element not found within 5000ms: timed out waiting for #save", {"selector": "#save"}),
     (F, "Transcripts are disabled for this video", {"video": "dQw4"}),
+]
+
+LATEST = [
+    (U, "Unauthorized", Q),
+    (U, "No authentication method available. Please configure JWT_TOKEN, OAuth, Basic Auth (WP_API_USERNAME+WP_API_PASSWORD)", Q),
+    (U, "no such table: exchanges", Q),
+    (U, "NocoDB error: Forbidden - Unauthorized access", {}),
+    (U, "Tool execution failed: Error: MONGODB_URI environment variable is required", {"collection": "orders"}),
+    (U, 'GitLab API error: 401 Unauthorized\n{"message":"401 Unauthorized"}', {"merge_request": 36089}),
+    (U, "GitHub PAT is required", Q),
+    (U, "Invalid or expired session", Q),
+    (U, "Drop session failed: Request failed with status code 401", {}),
+    (U, "DATABASE_ERROR: Could not find a relationship between 'candidates' and 'analyses' in the schema cache", {"limit": 20}),
+    (U, 'Missing optional dependency "@modelcontextprotocol/sdk". Install it to use the SDK transports.', Q),
+    (U, "API key required: use --api-key <key> or set FELLOW_API_KEY env var", Q),
+    (U, "API_KEY is not configured", Q),
+    (U, "API key expired", {}),
+    (U, "cannot create lock file /Apps/llama/.tasks.jsonl.lock", {"comment": "Done"}),
+    (T, "Connection closed by upstream API", Q),
+    (T, "Connection failed", Q),
+    (T, "connect ECONNREFUSED 127.0.0.1:27999", {"customer": "cus_007"}),
+    (T, "Server still initializing", Q),
+    (T, "Server error", Q),
+    (T, "Request timeout", {}),
+    (T, "Reconnecting to FoundryVTT… (disconnected: the socket dropped).", {"actor": "Mira"}),
+    (T, "GraphQL error: bad indexers: {0x089f78d8: Timeout, 0x8bbe94c2: Timeout}", Q),
+    (T, "GraphJin MCP tools/call failed: 500 boom", Q),
+    (T, "GitLab API error: 500 Internal Server Error", {}),
+    (T, "Internal server error", Q),
+    (T, "Internal storage error. The operation was not completed.", {"design": "alc-003"}),
+    (T, "daemon transport error forwarding `list_windows`: connect to /Users/x/driver.sock: Connection refused", {}),
+    (T, "database is locked", Q),
+    (T, "Dispatch oneshot channel closed", Q),
+    (T, "Daemon connection lost", {}),
+    (T, "calendar unreachable", {"calendar_id": "primary"}),
+    (T, "Cannot connect to host localhost:8767", Q),
+    (T, "Cannot process tools/list: WordPress connection failed during initialization", {}),
+    (T, "pg: connection to 10.0.3.14:5432 refused (user=svc)", Q),
+    (T, "API request failed with status 503", {"folder": "inbox"}),
+    (T, "API Error: fetch failed", Q),
+    (F, "Unknown tool: setUIState", {}),
+    (F, "Unknown resource: https://search.example.com/", {"uri": "https://search.example.com/"}),
+    (F, "Unsupported file extension: .rs", {"path": "src/main.rs"}),
+    (F, "Coolify API error: Not found.", {"project": "docs"}),
+    (F, "Conversation not found", {"id": "c_9"}),
+    (F, "column oi.price does not exist", {"sql": "SELECT oi.price FROM order_items oi"}),
+    (F, "no language server for file:///work/a.c", {"uri": "file:///work/a.c"}),
+    (F, "No changes to commit - no commits found", {"message": "Fix the timeout"}),
+    (F, "SEQUENCE_VIEWER_FILE_EXPIRED: The original file changed. Reopen it.", {"file": "a.fasta"}),
+    (F, "Tool execution failed: Invalid relations\nValidation errors:\n- data (root level): Invalid relations", {"data": {"sections": [3]}}),
+    (F, "Tool execution failed: title must be a `string` type, but the final value was: `null`.", {"data": {}}),
+    (F, "Tool execution failed: Session s_41 not found", {"session": "s_41"}),
+    (F, "Google Analytics API error: 3 INVALID_ARGUMENT", {"metric": "visits"}),
+    (F, "GitHub API error: Unprocessable Entity", {"branch": "main"}),
+    (F, "Invalid arguments: content.encoding: Required, content.content: Required", {"content": {}}),
+    (F, "Internal error: Package IICV does not exist.", {"code": "(iicv:simulate #'iicv:controller)"}),
+    (F, "Missing required parameters", {"sheet": "Q1"}),
+    (F, "unknown variant `typo`, expected one of `process`, `bridge`, `tasks`, `cancelled`", {"include": ["typo"]}),
+    (F, "JXA execution failed: stdout maxBuffer length exceeded", {"database": "Reference"}),
+    (F, "Publish failed: Queue not found: test-tasks", {"queue": "test-tasks"}),
+    (F, "Network error: API error 409: Request failed with status code 409", {"page": 12345}),
+    (F, "API error (404): The attachment with id '99999999' does not exist", {"id": "99999999"}),
+    (F, "build failed before timeout window", {"script": "main.lua"}),
 ]
 # fmt: on
