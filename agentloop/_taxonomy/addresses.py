@@ -18,7 +18,7 @@ _IN_TEXT = (
     r"(?:resolve(?: host(?:name)?:?)?|host name|server host|ENOTFOUND|EAI_AGAIN|lookup|valid for)"
     r" ['\"]?([\w-]{1,63}\.[\w.-]{1,190})()",
 )
-_WEB_PORTS = (80, 443)
+_FOLLOWS_REDIRECTS = ("resolve_redirects", "http_error_302")
 _LOOPBACK = ("localhost", "::1", "0.0.0.0")
 _HELP = (
     r"docs?\b|documentation|help|support|error|troubleshoot|sqlalche\.me|curl\.se|developer"
@@ -33,9 +33,8 @@ class Address(NamedTuple):
     scheme: str = ""
 
     def shares_port(self, other: "Address") -> bool:
-        if self.port is None or other.port is None:
-            return True
-        return self.port == other.port or (self.port in _WEB_PORTS and other.port in _WEB_PORTS)
+        ports = {self.port, other.port}
+        return None in ports or len(ports) == 1 or ports == {80, 443}
 
     @property
     def is_numeric(self) -> bool:
@@ -98,14 +97,12 @@ def mentioned(chain: Sequence[Evidence]) -> list[Address]:
 def may_be_redirected(chain: Sequence[Evidence]) -> bool:
     """Whether the client may have come from another address, of which it kept no record."""
     for seen in chain:
-        if any(f.f_code.co_name in ("resolve_redirects", "http_error_302") for f in seen.frames):
-            return True
-        if seen.status is None and "aiohttp" in seen.packages:
-            return True
+        followed = any(f.f_code.co_name in _FOLLOWS_REDIRECTS for f in seen.frames)
         # httpx loads the content of every plain request, except one that it builds for a redirect.
         request = read(seen.exc, "request") if seen.status is None else None
         is_plain = type(read(request, "stream")).__name__ == "ByteStream"
-        if is_plain and stored(request, "_content") is None:
+        followed |= is_plain and stored(request, "_content") is None
+        if followed or (seen.status is None and "aiohttp" in seen.packages):
             return True
     return False
 

@@ -241,9 +241,7 @@ class Arguments:
             return self._has(_PATH) or self._names_a_parameter(chain)
         for path in paths[:4]:
             parts = path.replace("\\", "/").strip("/").split("/")
-            if self.contains(parts[-1]) or self._is_in(path, 3):
-                return True
-            if self._is_in("/".join(parts[-2:]), 1):
+            if self.contains(parts[-1]) or self._is_in(path, 3) or self._is_in(parts[-1], 1):
                 return True
             last = _words("/".join(parts[-2:]))
             for value in islice((each for each in self._values if "/" in each), 100):

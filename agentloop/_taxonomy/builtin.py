@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from agentloop._taxonomy import causes, libraries, phrases
 from agentloop._taxonomy.arguments import Arguments, Choice
-from agentloop._taxonomy.evidence import Evidence, Sign
+from agentloop._taxonomy.evidence import CLIENT_CLASS, Evidence, Sign
 from agentloop._taxonomy.facts import wait_asked
 from agentloop._taxonomy.matching import Match, Reading, first_match, says
 from agentloop._taxonomy.rules import Rule
@@ -20,6 +20,9 @@ _RUNS_CODE = (
 )
 # Words about these come from the service that the tool calls, even if it was asked for a page.
 _ABOUT_A_BACKEND = (causes.QUOTA, causes.NOT_SET_UP)
+# An application's own class may use the words of these about its customer, or about a booking.
+_MAYBE_A_CUSTOMERS = (causes.QUOTA, causes.CREDENTIALS, causes.OUTAGE, causes.SLOW_WORK)
+_GENERAL = rf"{CLIENT_CLASS}|tool|mcp|^(runtime|os|value|permission)?(error|exception)$"
 
 
 def judge(chain: Sequence[Evidence], given: Arguments, tool: str | None = None) -> Verdict | None:
@@ -48,21 +51,23 @@ def _judge_untrusted(
     """The verdict of the application's own names and of error text, if either has one."""
     own = [seen for seen in chain if not seen.is_library and not seen.is_answer]
     readings = [_text(seen, given, is_input or isinstance(seen.exc, _ABOUT_INPUT)) for seen in own]
-    claim, text = first_match([Reading(s.claims) for s in own], given), first_match(readings, given)
+    claim, text = first_match([(s.claims, "") for s in own], given), first_match(readings, given)
     claimed = claim.rule.cause.severity if claim else None
     if claim and claimed is not Severity.FIXABLE:
         if any(given.are_named_in(seen.text) for seen in own if seen.claims):
             return _fixable(f"the application's own error names an argument ({claim.evidence})")
-        is_transient = claimed is Severity.TRANSIENT
-        second_sign = phrases.ABOUT_A_SERVICE if is_transient else phrases.ABOUT_THE_TOOL
-        if is_transient and wait_asked(chain) is not None:
+        if claimed is Severity.TRANSIENT and wait_asked(chain) is not None:
             return _weigh(claim, chain, given)
-        if any(says(each.words, second_sign, given) for each in readings):
+        if _has_second_sign(claim, readings, given):
             return _weigh(text or claim, chain, given)
-        if not text or text.rule.cause in (causes.QUOTA, causes.CREDENTIALS):  # maybe a customer's
+        if not text or text.rule.cause in _MAYBE_A_CUSTOMERS:
             return _fixable(f"the application's own error has no second sign ({claim.evidence})")
     elif claim and (not text or any(seen.status in (404, 409, 410, 422) for seen in own)):
         return _weigh(claim, chain, given)
+    if text and text.rule.says and text.rule.cause in _MAYBE_A_CUSTOMERS:
+        is_domain_error = not any(regex(_GENERAL).search(type(s.exc).__name__) for s in own)
+        if is_domain_error and not _has_second_sign(text, readings, given):
+            return _fixable("the application's own error says nothing about the tool or a service")
     if text is None or text.rule.cause.severity is Severity.FIXABLE:
         return _fixable(text.rule.cause.reason) if text else None
     if regex(_RUNS_CODE).search(tool or "") or given.chose(Choice.CODE, chain):
@@ -70,7 +75,13 @@ def _judge_untrusted(
     verdict = _weigh(text, chain, given)
     if verdict.severity is Severity.FIXABLE:
         return _fixable(verdict.rule)
-    return replace(verdict, from_text=claimed is not verdict.severity)
+    return replace(verdict, from_text=claimed in (None, Severity.FIXABLE))
+
+
+def _has_second_sign(match: Match, readings: Sequence[Reading], given: Arguments) -> bool:
+    is_transient = match.rule.cause.severity is Severity.TRANSIENT
+    phrase = phrases.ABOUT_A_SERVICE if is_transient else phrases.ABOUT_THE_TOOL
+    return any(says(words, phrase, given) for _, words in readings)
 
 
 def _trusted(seen: Evidence, given: Arguments) -> Reading:
@@ -85,12 +96,12 @@ def _trusted(seen: Evidence, given: Arguments) -> Reading:
     elif (seen.is_library or seen.is_answer) and not seen.packages & libraries.BROWSERS:
         # A driver's error for a statement may quote any value that is stored in the database.
         has_code = any(kind in ("sqlstate", "sqlite", "mysql", "mongodb") for kind, _ in signs)
-        quoted = _text(seen, given, isinstance(seen.exc, _ABOUT_INPUT))
+        quoted, words = _text(seen, given, isinstance(seen.exc, _ABOUT_INPUT))
         kinds = ("words",) if has_code else ("words", "http")
-        return Reading(signs + [sign for sign in quoted.signs if sign[0] in kinds], quoted.words)
+        return signs + [sign for sign in quoted if sign[0] in kinds], words
     elif not (seen.is_library or seen.command or seen.code):
-        return Reading(signs)
-    return Reading(signs, phrases.plain(given.removed_from(seen.text)))
+        return signs, ""
+    return signs, phrases.plain(given.removed_from(seen.text))
 
 
 def _text(seen: Evidence, given: Arguments, is_input: bool) -> Reading:
@@ -100,7 +111,7 @@ def _text(seen: Evidence, given: Arguments, is_input: bool) -> Reading:
     signs: list[Sign] = [sign for sign, source in quoted if not given.contains(source)]
     has_status = any(kind == "http" for kind, _ in signs)
     signs.append(("words", "answer" if has_status else "input" if is_input else "message"))
-    return Reading(signs, phrases.plain(text))
+    return signs, phrases.plain(text)
 
 
 def _ran_code(seen: Evidence) -> bool:
@@ -122,13 +133,9 @@ def _weigh(match: Match, chain: Sequence[Evidence], given: Arguments) -> Verdict
         if call_or_none(given.chose, choice, chain, backend) is not False:
             reason += f", but the model chose the {choice.value} and can choose another"
             return Verdict(severity=Severity.FIXABLE, rule=reason, outcome_unknown=cause.sent)
-    return Verdict(
-        severity=cause.severity,
-        rule=reason,
-        retry_after=wait_asked(chain) if cause.severity is Severity.TRANSIENT else None,
-        outcome_unknown=cause.sent,
-        advice=cause.advice,
-    )
+    wait = wait_asked(chain) if cause.severity is Severity.TRANSIENT else None
+    verdict = Verdict(severity=cause.severity, rule=reason, retry_after=wait, advice=cause.advice)
+    return replace(verdict, outcome_unknown=cause.sent)
 
 
 def _fixable(reason: str) -> Verdict:

@@ -30,7 +30,9 @@ MAX_TEXT_CHARS = 1_000
 """How much of a message, and of a body, is read: half at each end."""
 
 _NOT_CODES = ("http", "flag", "class", "name", "code", "any name", "own name", "package", "frame")
-_CLIENT_CLASS = r"(?i)api|http|client|upstream|request|response|status|gateway|provider|sdk"
+CLIENT_CLASS = r"(?i)api|http|client|upstream|request|response|status|gateway|provider|sdk"
+RELAYS_TEXT = "_relays_text"
+"""A class with this attribute holds another program's text, and nothing that can be trusted."""
 
 
 class Evidence:
@@ -57,14 +59,11 @@ class Evidence:
         # An unreadable attribute costs the signs of one extractor and no others.
         for extractor in (_system, _database, _protocol, _process, _own, _response, _origin):
             call_or_none(self.signs.extend, extractor(self))
-
-    @property
-    def code(self) -> str | None:
+        if hasattr(type(exc), RELAYS_TEXT):
+            self.claims.clear()
+        exact = [value for kind, value in self.signs if kind not in _NOT_CODES]
+        self.code = next(iter(exact + self.codes), None)
         """The driver's or the service's own code."""
-        for kind, value in self.signs:
-            if kind not in _NOT_CODES:
-                return f"SQLITE_{value}" if kind == "sqlite" else value
-        return next(iter(self.codes), None)
 
 
 def _command_line(exc: BaseException) -> list[str]:
@@ -122,7 +121,7 @@ def _response(seen: Evidence) -> Iterator[Sign]:
         has_response = len(responses.holders(exc)) > 1 or bool(headers)
         is_fixed = any(number(read(type(exc), name)) for name in ("status_code", "status", "code"))
         # An application gives these statuses to its own errors too. A client says so in its name.
-        is_client = any(regex(_CLIENT_CLASS).search(cls.__name__) for cls in seen.classes)
+        is_client = any(regex(CLIENT_CLASS).search(cls.__name__) for cls in seen.classes)
         is_own = is_fixed or (seen.status in (401, 402, 429) and not (is_client or body))
         has_status = seen.status is not None and (seen.is_library or not is_own)
         seen.is_answer = (
@@ -169,7 +168,7 @@ def _database(seen: Evidence) -> Iterator[Sign]:
         if regex(r"[0-9A-Z]{5}").fullmatch(string(state)):
             yield "sqlstate", state
     if name := string(read(exc, "sqlite_errorname")):
-        yield "sqlite", name.removeprefix("SQLITE_")
+        yield "sqlite", name
     if code := string(stored(first, "full_code")):
         yield "oracle", code
     if seen.packages & {"confluent_kafka", "cimpl"}:
@@ -202,17 +201,15 @@ def _protocol(seen: Evidence) -> Iterator[Sign]:
 
 def _process(seen: Evidence) -> Iterator[Sign]:
     names = ("returncode", "exit_code", "exit_status", "status") if seen.command else ()
-    for name in names:
-        if (status := number(read(seen.exc, name))) is not None:
-            output = stored(seen.exc, "stderr")
-            output = output[-MAX_TEXT_CHARS:] if isinstance(output, str | bytes) else ""
-            seen.text = string(output) or seen.message
-            program = os.path.basename(seen.command[0])
-            seen.is_library = program in libraries.PROGRAMS or (program, status) == ("curl", 22)
-            yield "exit", str(status)
-            if program == "curl":
-                yield "curl", str(status)
-            return
+    if status := next(filter(None, (number(read(seen.exc, name)) for name in names)), None):
+        output = stored(seen.exc, "stderr")
+        output = output[-MAX_TEXT_CHARS:] if isinstance(output, str | bytes) else ""
+        seen.text = string(output) or seen.message
+        program = os.path.basename(seen.command[0])
+        seen.is_library = program in libraries.PROGRAMS or (program, status) == ("curl", 22)
+        yield "exit", str(status)
+        if program == "curl":
+            yield "curl", str(status)
 
 
 def _own(seen: Evidence) -> Iterator[Sign]:

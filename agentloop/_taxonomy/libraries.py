@@ -4,12 +4,9 @@ Any other package may be the application. A status, a response or a driver's cod
 whichever package it comes from.
 """
 
+# ruff: noqa: SIM905
 
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-BACKENDS = _names(
+BACKENDS = frozenset(
     """Adyen aio_pika aioftp aiokafka aiomqtt aiormq aiosmtplib algoliasearch amqp anthropic arango
     asana asyncmy asyncpg asyncssh atlassian auth0 azure boto3 botocore braintree cassandra celery
     chargebee chromadb cimpl clickhouse_connect clickhouse_driver cloudflare cloudinary cohere
@@ -23,25 +20,25 @@ BACKENDS = _names(
     pymongo pymssql pymysql pyodbc pysolr qdrant_client razorpay redis redminelib replicate resend
     sendgrid shopify simple_salesforce slack_sdk smtplib snowflake spotipy sqlalchemy sqlite3 square
     stripe supabase_auth tavily telegram temporalio trino tweepy twilio typesense valkey vonage
-    voyageai weaviate yfinance zenpy"""
+    voyageai weaviate yfinance zenpy""".split()
 )
 """These talk to one configured server. A web address among the arguments is only data for them."""
 
-CLIENTS = _names(
+CLIENTS = frozenset(
     """aiohttp curl_cffi duckdb _duckdb engineio fsspec git gql http httpcore httpcore2 httplib2
     httpx httpx2 mcp niquests OpenSSL pycurl requests socketio ssl tornado urllib urllib3
-    urllib3_future websocket websockets xmlrpc zeep"""
+    urllib3_future websocket websockets xmlrpc zeep""".split()
 )
 """These go to any address that they are given."""
 
-BROWSERS = _names("patchright playwright pyppeteer selenium")
+BROWSERS = frozenset(("patchright", "playwright", "pyppeteer", "selenium"))
 """Their messages may quote a page, so only the browser's own phrases are read."""
 
-KNOWN = BACKENDS | CLIENTS | BROWSERS | _names("anyio pytesseract graphviz sh trio")
+KNOWN = BACKENDS | CLIENTS | BROWSERS | {"anyio", "graphviz", "pytesseract", "sh", "trio"}
 
-PROGRAMS = _names(
+PROGRAMS = frozenset(
     """aws az gcloud gh git helm kubectl mysql mysqldump pg_dump psql redis-cli rsync scp sftp ssh
-    wget"""
+    wget""".split()
 )
 """Their output is about their server. Any other program's may be about the model's own work."""
 

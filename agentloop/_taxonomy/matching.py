@@ -10,12 +10,8 @@ from agentloop._taxonomy.evidence import Sign
 from agentloop._taxonomy.rules import RULES, Rule
 from agentloop._taxonomy.safe_access import regex
 
-
-class Reading(NamedTuple):
-    """The signs and the plain words of one exception."""
-
-    signs: Sequence[Sign]
-    words: str = ""
+Reading = tuple[Sequence[Sign], str]
+"""The signs and the plain words of one exception."""
 
 
 class Match(NamedTuple):
@@ -26,13 +22,13 @@ class Match(NamedTuple):
 
 def first_match(readings: Sequence[Reading], given: Arguments) -> Match | None:
     candidates: defaultdict[int, dict[str, Sign]] = defaultdict(dict)
-    for reading in readings:
-        for sign in reading.signs:
+    for own_signs, words in readings:
+        for sign in own_signs:
             for position in _rows_on(sign):
-                candidates[position].setdefault(reading.words, sign)
+                candidates[position].setdefault(words, sign)
     for position in sorted(candidates):
         rule = RULES[position]
-        signs = (sign for reading in readings for sign in reading.signs)
+        signs = (sign for each, _ in readings for sign in each)
         if rule.also and not any(_is_among(rule.also, sign) for sign in signs):
             continue
         for words, (kind, value) in candidates[position].items():

@@ -50,7 +50,8 @@ def quoted_signs(text: str, *, labelled_only: bool) -> Iterator[tuple[Sign, str]
 _KEY = (
     r"(api ?(key|token|secret)s?|(access|subscription|developer|secret|app|application|consumer"
     r"|auth\w{0,10}) keys?|(access|auth\w{0,10}|bearer|o ?auth2?|security|refresh|bot|integration"
-    r"|subscription|server|session) ?tokens?|credentials?|client secret|appid)\b"
+    r"|subscription|server|session) ?tokens?|credentials?|pat|client secret|appid)\b(?! (name|label"
+    r"|description)\b)"
 )
 _CLOSED = (
     r"(suspended|disabled|deactivated|banned|blocked|revoked|expired|lapsed|inactive|cancell?ed)"
@@ -71,12 +72,12 @@ NOT_SET_UP = (
     rf"|{_KEY}{_IS} (required|missing|not found|empty)|(no|missing|unable to (locate|find|load)"
     rf"|could not (find|load)|did not find) (\w+ ){{0,2}}{_KEY}(?! (with|named|matches|found (with"
     r"|for)))|(missing|set|define|export|requires?):? (\w+:? ){0,6}(envvar|environment variable)"
-    r"|(token|key|secret|url|dsn|client|integration|connection string|smtp|provider|webhook"
-    rf"|{_SERVICE}){_IS} (not|n't) (been |properly )?configured|no (\w+ )?(token|key"
-    rf"|{_SERVICE}) configured|^[\w ]*api key envvar$|(token|secret|dsn) (is )?not set\b"
-    r"|missing key inputs|could not resolve authentication|(server|service|tool) (is )?misconfigur"
+    r"|(\w+n't|not) (been |properly |correctly )?configured(?! (for|to|as|with|in)\b)"
+    rf"|no (\w+ )?(token|key|{_SERVICE}) configured|^[\w ]*api key envvar$|(token|secret"
+    r"|dsn) (is )?not set\b|missing key inputs|could not resolve authentication|misconfigur"
+    r"|not enabled (for|on) this (deployment|server|instance|installation)"
     r"|suitable tls ca certificate|client (is |was )?not initiali[sz]ed|(config\w*|check|provide"
-    r"|verify)\b[^\n]{0,60}envvar"
+    r"|verify)\b[^\n]{0,60}envvar|missing (?!page|next|csrf|sync|reset|clos)\w+ token\W*$"
 )
 NOT_INSTALLED = (
     r"executable doesn't exist|(cannot|could not) find (\w+ binary|chrom)|only supports chrome vers"
@@ -85,7 +86,7 @@ NOT_INSTALLED = (
 )
 MISSING_PACKAGE = (
     r"no module named|cannot find (module|package)|is not installed|executable file not f"
-    r"|not found (on|in) (the |your |system )?\W?path|command not found"
+    r"|not found (on|in) (the |your |system )?\W?path|command not found|missing (\w+ )?dependency"
 )
 BAD_KEY = (
     rf"{_BAD}( or \w+)? (\w+ )?(x )?{_KEY}|valid (\w+ ){{0,2}}api key|error validating access token"
@@ -95,18 +96,19 @@ BAD_KEY = (
     r"|need to|must) re ?(authenticate|authori[sz]e)"
 )
 KEY_TROUBLE = (
-    rf"{_KEY}[^.\n]{{0,60}}\b({_BAD}|{_CLOSED}|not valid|no longer valid|rejected|denied|lacks)"
-    rf"|(rejected|refused|refresh|{_BAD}|not (contain|have|accept))[^.\n]{{0,20}} {_KEY}|(?<!page "
-    rf"|sync |next |tion |load )(?<!reset )(?<!invite )token{_IS}( \w+ or)? (expired|revoked)"
-    r"|^(\w+: )*(invalid|expired)( or \w+)? token\W*$|authentication (fail|details)"
-    r"|authorization failure|invalid auth|not (logged|signed) in|re ?authenticate"
-    r"|not authori[sz]ed to use this api|(domain|sender) is not verified"
+    rf"{_KEY}[^.\n]{{0,60}}\b({_BAD}|{_CLOSED}|not valid|no longer (valid|active)|rejected|denied"
+    rf"|lacks)|(rejected|refused|refresh|{_BAD}|not (contain|have|accept))[^.\n]{{0,20}} {_KEY}"
+    rf"|(?<!page |sync |next |tion |load )(?<!reset )(?<!invite )token{_IS}( \w+ or)? (expired"
+    r"|revoked)|^(\w+: )*(invalid|expired)( or \w+)? token\W*$|authentication (fail|error|details)"
+    rf"|{_BAD}[\w ]{{0,20}} authorization header|authorization failure|invalid auth|not (logged"
+    r"|signed) in|re ?authenticate|not authori[sz]ed to use this api|(domain"
+    r"|sender) is not verified|check your (\w+ )?token"
 )
 NO_ACCESS = (
-    r"(invalid|expired|revoked|bad) token|token.{0,20}(expired|revoked|invalid)|(key|subscription"
-    rf"|trial).{{0,30}}{_CLOSED}|api.{{0,60}}(not enabled|disabled)|not authenticated"
-    r"|authentication required|not subscribed|unregistered callers|country.{0,30}not supported"
-    r"|signature.{0,40}(not match|mismatch)|verified sender identity"
+    rf"{_BAD} token|token.{{0,20}}{_BAD}|(key|subscription|trial).{{0,30}}{_CLOSED}"
+    r"|api.{0,60}(not enabled|disabled)|not authenticated|authentication required|not subscribed"
+    r"|unregistered callers|country.{0,30}not supported|signature.{0,40}(not match|mismatch)"
+    r"|verified sender identity"
 )
 WAY_FORWARD = (
     r"(call|use) (\w+ ){1,5}(first|tool\b)|please reduce (?!.{0,30}(rate|frequency))"
@@ -118,7 +120,7 @@ SHUT_OUT = (
     rf"|subscription|trial|licen[sc]e|plan){_IS}( currently| temporarily)? ({_CLOSED}|ended"
     r"|not active)|api.{0,60}not been used in project|(your|from|this"
     r"|client) ip\b.{0,40}(not (\w+ ){0,2}(allow|whitelist|authori|permit)|blocked|banned"
-    r"|allow ?list)"
+    r"|allow ?list)|(closed|suspended) for non ?payment"
 )
 NO_PERMISSION = (
     r"not authori[sz]ed to perform|not accessible by|(key|token|app|client|caller"
@@ -128,7 +130,8 @@ NO_PERMISSION = (
 NEEDS_A_PLAN = (
     r"not (available|included|supported) (on|in|for|with|under) (your|the).{0,20}(plan|tier"
     r"|subscription)|(requires|only available (on|to|for)) (an? )?\w+ (plan|tier|subscription)"
-    r"|upgrade your (plan|sub)|your (\w+ ){0,2}(plan|tier) does ?n[o']t (include|allow|support)"
+    r"|upgrade your (plan|sub)|your (\w+ ){0,2}(plan|tier) (only|does ?n[o']t) (include|allow"
+    r"|support)"
 )
 ACCOUNT_CLOSED = (
     r"(?<!recipient )(?<!customer )(?<!customer's )(?<!user )(?<!destination )(?<!target )(account"
@@ -166,11 +169,12 @@ RATE_LIMITED = (
 TOO_LARGE = r"(request|message|payload).{0,12}(too large|larger than max)|reduce (the|your) (?!req)"
 CONTENDED = (
     r"unable to (lock row|obtain exclusive access)|(row|database|table) (is )?(currently )?locked"
-    r"|deadlock|lock wait time|could not (obtain|acquire|set) (\w+ )?lock"
-    r"|could not serialize access|(locked|being (modified|updated|used)) by another (process"
-    r"|transaction|request|session|operation)|another (\w+ )?(operation|request"
-    r"|update).{0,20}in progress|transaction conflict|conflict on (tuple|update)"
-    r"|index\.lock: file exists|too much contention"
+    r"|deadlock|lock wait time|could not (obtain|acquire|set) (\w+ ){0,2}lock\b|(concurrent"
+    r"|timed out).{0,60}(retry|try again)|could not serialize access|(locked|being (modified"
+    r"|updated|used)) by another (process|transaction|request|session|operation)"
+    r"|another (\w+ )?(operation|request|update).{0,20}in progress|transaction conflict"
+    r"|conflict on (tuple|update)|index\.lock: file exists|too much contention|temporarily locked"
+    r"|(locked|conflict occurred).{0,40}(please retry|try again)"
 )
 TRY_LATER = (
     r"(try again|retry)( your request| the request)? (later|shortly|in a (few|moment|minute|little)"
@@ -180,15 +184,16 @@ OUTAGE = (
     rf"{_SERVICE}{_IS}( currently| temporarily)? (unavailable(?! (in|for|on|at)\b)|down\b"
     r"|overloaded|(too )?busy|not responding|unreachable|offline)|(down for|(service|system|site"
     r"|api) is under(going)?) (\w+ )?maintenance|internal server error|bad gateway|gateway time"
-    r"|overloaded error|no healthy upstream|not responding|internal error(?!: ?\w)|(model|service"
-    r"|server|database) is (\w+ )?(load|(re)?start|warm)ing|^\d* ?unavailable"
+    r"|overloaded error|no healthy upstream|not responding|(internal (\w+ )?|server )error(?!: ?\w)"
+    r"|(model|service|server|database) (is )?(\w+ )?(load|(re)?start|warm|initiali[sz])ing"
+    r"|^\d* ?unavailable"
 )
 OFFLINE = r"(dis|not )connected\b|(un|not )reachable|(?<!item )(?<!item is )temporarily unavailable"
 BAD_ARGUMENTS = (
     r"input validation error|invalid arguments for tool"
     r"|validation errors? for \w+( \w+){0,5} arguments|is a required property|waiting for (locator"
     r"|selector|element|get by)|assertion ?error|file <(string|stdin)>|\d+ failed,? (\d+ passed"
-    r"|in \d)"
+    r"|in \d)|(?<!connection )(build|tests?|compilation|lint) failed|expected status"
 )
 BAD_REQUEST = (
     r"syntax error|pars(e|ing) (error|exception)|(cannot|could not|failed to) parse|invalid (input"
@@ -206,7 +211,7 @@ BAD_LOGIN = (
     r"|not permitted to log in|bad auth\b|authentication methods failed"
     r"|username and password not accepted"
 )
-UNAUTHORIZED = r"(un|not )authori[sz]ed( error)?(\W*$|.{0,40}\b(token|key|credentials|log ?in))"
+UNAUTHORIZED = r"(un|not )authori[sz]ed( error| access| request)?(\W*$|.{0,40}\b(token|key|credentials|log ?in))"
 WRONG_PASSWORD = (
     r"(wrong|incorrect|invalid) (\w+ or )?(password|pin|otp|(verification|one time) code)"
 )
@@ -218,8 +223,8 @@ BAD_CERTIFICATE = (
 BROWSER_UNREACHABLE = r"err (connection refused|name not|address unreachable|internet disconnected)"
 BROWSER_DROPPED = r"err (connection |empty response|timed out)|goto: timeout"
 UNREACHABLE = (
-    r"connection refused|(could ?n[o']t|cannot|can't|unable to|failed to) (connect( to\b|\W*$|:)"
-    r"|resolve host|reach (the )?\w* ?(server|service|api|host)|establish)"
+    r"connection (to \S+ )?refused|(could ?n[o']t|cannot|can't|unable to|failed to) (connect( to\b"
+    r"|\W*$|:)|resolve host|reach (the )?\w* ?(server|service|api|host)|establish)"
     r"|name or service not known|getaddrinfo|name resolution|could not translate host"
     r"|nodename nor servname|no route to host|no such host|network is unreachable"
     r"|connect call failed|could not establish|connection attempts failed|server \S+ was refused"
@@ -230,10 +235,11 @@ UNREACHABLE = (
 )
 DROPPED = (
     r"connection (was |has been |is |unexpectedly )?(reset|closed|lost|aborted|terminated|broken"
-    r"|error|failed|issue)|closed the connection|broken pipe|unexpected(ly)? closed|lost connection"
-    r"|eof (detected|occurred)|hung up unexpectedly|(network|connect) error|protocol banner"
-    r"|socket hang up|fetch failed|server (disconnected|has gone away)|max retries exceeded"
-    r"|too many (429|5\d\d) error|(stream|socket|transport) (was |is )?closed|remote end closed"
+    r"|error|failed|issue)|closed the connection|broken pipe|epipe|unexpected(ly)? closed"
+    r"|lost connection|eof (detected|occurred)|hung up unexpectedly|(network|connect) error"
+    r"|protocol banner|socket hang up|fetch failed|server (disconnected|has gone away)"
+    r"|max retries exceeded|too many (429|5\d\d) error|(stream|socket|transport) (was |is )?closed"
+    r"|remote end closed"
 )
 TIMED_OUT = (
     r"(?<!session )(?<!hold )(?<!reservation )time(d ?| ?)out\b(?! (must|should|is|value|param|can"
@@ -248,7 +254,6 @@ SHARED_SESSION = (
     r"|inactive)|cannot perform operation: another operation|another command is already in progress"
     r"|called while another coroutine is already waiting|packet sequence number wrong"
     r"|objects created in a thread can only|transaction is already begun on this session"
-    r"|cannot use connection\.transaction\(\) in a manually"
     r"|cannot start a transaction within a trans|operate on a closed database"
 )
 FAILED_TRANSACTION = (
@@ -257,9 +262,13 @@ FAILED_TRANSACTION = (
     r"|an error occurred in the current transaction"
 )
 ABOUT_THE_TOOL = (
-    rf"{_KEY}|(our|api|service|app) (token|account|key)|envvar|api\b|(mis)?config|settings?\b"
-    r"|plan\b|billing|(our|your) subscription|monthly quota|(http|status|code)\W{1,3}40[12]\b"
+    rf"(?!credential){_KEY}|(our|api|service|gateway|provider) (token|account|key|credentials)"
+    r"|envvar|authentication details|(our|your|current|free|pro|paid|workspace('s)?) (plan|tier)"
+    r"|(our|your) subscription|billing (is|account)|monthly quota|missing setting|40[12]\b"
 )
 ABOUT_A_SERVICE = (
-    rf"{_SERVICE}s?\b|connect|respon|requests\b|retry|try again|slow down|maintenance|internal err"
+    rf"{_SERVICE}.{{0,40}}\b(down|unavailable(?! (in|for|on|at)\b)|error|fail|time|respon|unreach"
+    r"|busy|overload|restart)|(no answer|no response|reach|connect|error"
+    rf"|time ?out).{{0,30}}{_SERVICE}|not respond|many requests|retry|try again|slow down"
+    r"|internal err|(request|connection|read) timed? ?out|timed out after|bad gateway"
 )

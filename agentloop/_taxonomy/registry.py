@@ -13,7 +13,7 @@ from agentloop import _log
 from agentloop._taxonomy.arguments import Arguments
 from agentloop._taxonomy.builtin import judge, judge_timeout
 from agentloop._taxonomy.chain import MAX_CONTEXTS, MAX_EXCEPTIONS, links, members
-from agentloop._taxonomy.evidence import Evidence
+from agentloop._taxonomy.evidence import RELAYS_TEXT, Evidence
 from agentloop._taxonomy.facts import MAX_CHAIN_CHARS, ErrorFacts, examine, facts_of, wait_asked
 from agentloop._taxonomy.safe_access import call_or_none
 from agentloop._types.exceptions import FixableError, TransientError, UnfixableError
@@ -52,8 +52,6 @@ _MARKERS = (
     _Rule(TransientError, Severity.TRANSIENT, "the tool raised a TransientError"),
     _Rule(UnfixableError, Severity.UNFIXABLE, "the tool raised an UnfixableError"),
 )
-# A class with this attribute holds another program's text. It is fixable only if no rule says more.
-_RELAYS_TEXT = "_relays_text"
 _RELAYED = Verdict(severity=Severity.FIXABLE, rule="the server said that this call failed")
 
 
@@ -200,7 +198,7 @@ class ErrorRegistry:
                     waiting += [(member, chain) for member in group]
                     break
                 chain.append(link)
-                if hasattr(kind, _RELAYS_TEXT):
+                if hasattr(kind, RELAYS_TEXT):
                     unmatched.setdefault(kind, []).append((outermost, [link]))
                     break
             else:
@@ -210,7 +208,7 @@ class ErrorRegistry:
         in_turn = (each for row in zip_longest(*unmatched.values()) for each in row if each)
         given, room = Arguments(arguments), MAX_CHAIN_CHARS
         for outermost, chain in islice(in_turn, MAX_MEMBERS):
-            if not (is_relayed := hasattr(type(chain[-1]), _RELAYS_TEXT)):
+            if not (is_relayed := hasattr(type(chain[-1]), RELAYS_TEXT)):
                 chain.extend(islice(links(chain[-1], raised=outermost), 1, 12))
             evidence = examine(chain)
             yield (
@@ -223,7 +221,7 @@ class ErrorRegistry:
 
     def _rules_for(self, kind: type, tool: str | None) -> list[_Rule]:
         """The registered rules that name this class, the best first."""
-        is_relayed = hasattr(kind, _RELAYS_TEXT)
+        is_relayed = hasattr(kind, RELAYS_TEXT)
         ranked = [
             (rule.tool is None, depth, -order, rule)
             for depth, cls in enumerate(kind.__mro__)

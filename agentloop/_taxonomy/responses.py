@@ -59,23 +59,15 @@ def status(exc: BaseException) -> int | None:
 
 def headers(exc: BaseException) -> dict[str, str]:
     """The response's headers, by lower-case name."""
-    found: dict[str, str] = {}
-    for holder in holders(exc):
-        for name in _HEADERS:
-            found |= header_pairs(read(holder, name))
+    held = (read(holder, name) for holder in holders(exc) for name in _HEADERS)
+    found = {k: v for each in held if each is not None for k, v in header_pairs(each).items()}
     return found or header_pairs(stored(exc, "resp"))  # httplib2's response is its headers
 
 
 def header_pairs(source: object) -> dict[str, str]:
-    pairs = read(type(source), "items")
-    if pairs is None:
-        return {}
-    found = call_or_none(
-        lambda: {
-            string(name).lower(): str(value)[:4_000] for name, value in islice(pairs(source), 100)
-        }
-    )
-    return found or {}
+    listed = read(type(source), "items")
+    pairs = islice((listed and call_or_none(listed, source)) or (), 100)
+    return call_or_none(dict, ((string(k).lower(), str(v)[:4_000]) for k, v in pairs)) or {}
 
 
 def body(exc: BaseException) -> str:
@@ -158,13 +150,6 @@ def wait(exc: BaseException, found: Mapping[str, str], text: str) -> float | Non
 
 
 def _serialised(value: object) -> str:
-    text = ""
-    for piece in islice(json.JSONEncoder(skipkeys=True, default=_plain).iterencode(value), 4_000):
-        text += piece[:MAX_BODY_CHARS]
-        if len(text) > MAX_BODY_CHARS:
-            break
-    return text
-
-
-def _plain(value: object) -> object:
-    return string(value) or items(value) or None
+    encoder = json.JSONEncoder(skipkeys=True, default=lambda v: string(v) or items(v) or None)
+    pieces = (piece[:2_000] for piece in islice(encoder.iterencode(value), 2_000))
+    return "".join(pieces)[:MAX_BODY_CHARS]

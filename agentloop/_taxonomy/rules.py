@@ -61,7 +61,7 @@ _CODES = (
         "unauthorized_client invalid_auth not_authed token_revoked account_inactive missing_scope "
         "insufficient_scope ACCESS_TOKEN_SCOPE_INSUFFICIENT SERVICE_DISABLED accessNotConfigured "
         "account_deactivated AccountIsDisabled BadCredentials AuthorizationPermissionMismatch "
-        "InsufficientAccountPermissions PGRST301 PGRST303 invalid_grant",
+        "InsufficientAccountPermissions PGRST301 PGRST303 invalid_grant Unauthenticated",
     }),
     Rule(causes.CREDENTIALS,
          {"code": "ExpiredToken token_expired InvalidSignature AuthenticationFailed"},
@@ -83,7 +83,7 @@ _CODES = (
         "QueueDoesNotExist model_not_found DeploymentNotFound",
     }),
     Rule(causes.NO_RESOURCE,
-         {"sqlstate": "42P01 42703 42S02 42S22", "mysql": "1054 1146", "sqlite": "ERROR"}
+         {"sqlstate": "42P01 42703 42S02 42S22", "mysql": "1054 1146", "sqlite": "*_ERROR"}
          | _MESSAGE,
          phrases.MISSING_TABLE, unless=QUERY),
     Rule(causes.NO_PERMISSION,
@@ -93,22 +93,22 @@ _CODES = (
     Rule(causes.NO_PERMISSION, {"name": "SMTPSenderRefused SMTPConnect SMTPHelo"},
          also={"smtp": "550 553 554"}, unless=NAME),
     Rule(causes.STORAGE, {
-        "sqlstate": "53100 XX001 XX002 58030", "mysql": "1021 1114", "sqlite": "FULL IOERR*",
+        "sqlstate": "53100 XX001 XX002 58030", "mysql": "1021 1114", "sqlite": "*_FULL *_IOERR*",
         "errno": "ENOSPC EDQUOT EIO",
     }),
-    Rule(causes.BAD_FILE, {"sqlite": "CORRUPT* NOTADB CANTOPEN* PERM"}),
-    Rule(causes.BAD_FILE, {"sqlite": "READONLY*"}, unless=QUERY),
+    Rule(causes.BAD_FILE, {"sqlite": "*_CORRUPT* *_NOTADB *_CANTOPEN* *_PERM"}),
+    Rule(causes.BAD_FILE, {"sqlite": "SQLITE_READONLY*"}, unless=QUERY),
     Rule(causes.CONTENDED, {
         "sqlstate": "40000 40001 40P01 55P03 55006", "mysql": "1205 1213 3572",
         "mssql": "1205 1222", "oracle": "ORA-00054 ORA-00060 ORA-08177", "mongodb": "24 112 251",
-        "sqlite": "BUSY* LOCKED* PROTOCOL", "grpc": "ABORTED",
+        "sqlite": "SQLITE_BUSY* SQLITE_LOCKED* SQLITE_PROTOCOL", "grpc": "ABORTED",
         "name": "WatchError Deadlock* SerializationFailure lock_timeout",
         "code": "TransactionConflict TransactionInProgress PriorRequestNotComplete "
         "OperationAborted",
     }),
     Rule(causes.SLOW_QUERY, {
         "sqlstate": "57014 HYT00", "mysql": "1317 1969 3024", "mongodb": "50",
-        "sqlite": "INTERRUPT", "name": "LDAPTimeLimitExceededResult",
+        "sqlite": "*_INTERRUPT", "name": "LDAPTimeLimitExceededResult",
     }),
     Rule(causes.REFUSED, {"smtp": "452"}, r"too many recip"),
     Rule(causes.BUSY, {
@@ -139,7 +139,7 @@ _CODES = (
 
 _ANSWERS = (
     Rule(causes.REFUSED, {"http": "401"}, phrases.WRONG_PASSWORD, also={"flag": "sent_a_key"}),
-    Rule(causes.REFUSED, {"http": "402"}, r"declined|card\b|insufficient funds"),
+    Rule(causes.REFUSED, {"http": "402"}, r"declined|card\b|insufficient funds(?!.{0,60}billing)"),
     Rule(causes.REFUSED, {"http": "400 403"} | _MESSAGE, phrases.WAY_FORWARD),
     Rule(causes.REFUSED, {"http": "404 409 410 422"}, phrases.NOT_SET_UP),
     Rule(causes.REFUSED, {"http": "404 409 410"}, rf"{phrases.BAD_KEY}|{phrases.KEY_TROUBLE}"),
@@ -182,14 +182,15 @@ _ANSWERS = (
     Rule(causes.STORAGE, _ANSWER,
          r"no space left on device|insufficient storage|command not allowed when used|misconf\b",
          unless=HOST),
+    Rule(causes.REFUSED, {"code": "-32600 -32602 invalid_argument not_found already_exists"},
+         also={"http": "5*"}),
     Rule(causes.CRASHED, {"http": "500", "grpc": "INTERNAL UNKNOWN"}, phrases.BAD_REQUEST),
     Rule(causes.CERTIFICATE, _MESSAGE | {"grpc": "UNAVAILABLE", "name": "SSL*"} | _BROWSER,
          phrases.BAD_CERTIFICATE),
     Rule(causes.UNREACHABLE, {"grpc": "UNAVAILABLE"}, phrases.UNREACHABLE),
     Rule(causes.REFUSED, {"http": "501", "grpc": "UNIMPLEMENTED"}),
-    Rule(causes.OUTAGE, {
-        "http": "408 5*", "grpc": "UNAVAILABLE DEADLINE_EXCEEDED INTERNAL", "name": "RequestTimeout"
-    }),
+    Rule(causes.OUTAGE, {"http": "408 5*", "grpc": "UNAVAILABLE DEADLINE_EXCEEDED INTERNAL",
+                         "name": "RequestTimeout"}),
     Rule(causes.BUSY, {"words": "answer"},
          rf"{phrases.TRY_LATER}|{phrases.OUTAGE}|tier capacity exceeded", unless=_MENTIONED),
     Rule(causes.REFUSED, {"http": "3* 4*", "grpc": "*"}),

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import cache
 from itertools import islice
+from traceback import walk_tb
 from types import FrameType, TracebackType
 from typing import Any, TypeVar
 
@@ -95,12 +96,9 @@ def ends(text: str, size: int) -> str:
 
 def frames(exc: BaseException) -> list[FrameType]:
     """The innermost frames of the traceback, outermost first."""
-    found: deque[FrameType] = deque(maxlen=MAX_FRAMES)
     entry = read(exc, "__traceback__")
-    while isinstance(entry, TracebackType):
-        found.append(entry.tb_frame)
-        entry = entry.tb_next
-    return list(found)
+    walked = walk_tb(entry if isinstance(entry, TracebackType) else None)
+    return [frame for frame, _ in deque(walked, maxlen=MAX_FRAMES)]
 
 
 def module_of(where: type | FrameType) -> str:

@@ -294,10 +294,9 @@ def unchecked(base, **_):
     return requests.get(base).json()["rates"]
 
 
-async def both(first, second):
-    async with asyncio.TaskGroup() as group:
-        for base in first, second:
-            group.create_task(asyncio.to_thread(hiding, base))
+async def both(*bases):
+    calls = (asyncio.to_thread(hiding, base) for base in bases)
+    raise ExceptionGroup("rates", await asyncio.gather(*calls, return_exceptions=True))
 
 
 def render(template):

@@ -85,8 +85,8 @@ def score_texts():
         serious, false_stops = sum(label != rig.F for label, *_ in rows), wrong.count(rig.F)
         caught = serious - len(wrong) + false_stops
         print(
-            f"texts, {name.lower()}: {len(rows) - len(wrong)}/{len(rows)} right, {caught}/{serious} of the "
-            f"transient and unfixable, false stops: {false_stops}"
+            f"texts, {name.lower()}: {len(rows) - len(wrong)}/{len(rows)} right, "
+            f"{caught}/{serious} of the transient and unfixable, false stops: {false_stops}"
         )
         passed &= not false_stops and caught >= 0.75 * serious
     return passed

@@ -72,6 +72,7 @@ CASES = {
         keyed(401, "Wrong password"),
         keyed(402, "The card has insufficient funds"),
         keyed(404, "API key not found"),
+        http(500, {"jsonrpc": "2.0", "error": {"code": -32602, "message": "No such city"}}),
         keyed(409, "That API key has been revoked already"),
         keyed(422, "api_key is required"),
         keyed(403, "Please reduce the page size or upgrade your plan"),

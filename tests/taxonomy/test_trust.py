@@ -22,9 +22,15 @@ from tests.taxonomy.shapes import caused, http, raised, refused, severity, shape
         shaped("shop.InsufficientCreditError", "Not enough credits"),
         shaped("shop.RateLimitError", "Rate limit exceeded for project 12"),
         shaped("shop.RateLimitError"),
+        shaped("shop.UnauthorizedError", "Only an owner can change the billing settings"),
+        shaped("shop.TooManyRequestsError", "A booking can have 5 special requests"),
+        shaped("shop.ServiceUnavailableError", "That service is not offered on Sundays"),
+        HTTPException(401, "Invalid credentials"),
         shaped("shop.SessionTimeout", "The checkout session timed out"),
         type("SignedOut", (Exception,), {"status_code": 401})("Sign in first"),
         shaped("shop.AppError", "Sign in as an owner", status_code=401),
+        shaped("shop.WalletError", "Not enough credits"),
+        shaped("shop.LampError", "The lamp is not connected"),
         HTTPException(401),
         HTTPException(503),
         HTTPException(401, "Not authenticated"),
@@ -46,6 +52,7 @@ def test_an_applications_own_name_or_status_does_nothing_alone(exc):
         (caused(shaped("shop.UnauthorizedError"), http(401)), "unfixable"),
         (caused(HTTPException(502), refused()), "transient"),
         (HTTPException(503, "The stock service is down"), "transient"),
+        (HTTPException(503, "Email is not configured"), "unfixable"),
         (HTTPException(402, "Your plan does not include exports"), "unfixable"),
     ],
 )
@@ -151,6 +158,11 @@ def test_an_error_that_the_models_code_raises_does_nothing():
 
 def test_a_scraping_services_own_quota_is_not_the_pages_fault():
     assert severity(ToolError("Insufficient credits"), url="https://news.test") == "unfixable"
+
+
+def test_a_servers_structured_content_is_only_text_too():
+    found = verdict(ToolError("Invalid API key", data={"code": "invalid_api_key"}))
+    assert (found.severity, found.from_text) == ("unfixable", True)
 
 
 def test_a_relayed_error_that_no_rule_reads_stays_fixable():
