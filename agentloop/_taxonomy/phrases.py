@@ -211,7 +211,10 @@ BAD_LOGIN = (
     r"|not permitted to log in|bad auth\b|authentication methods failed"
     r"|username and password not accepted"
 )
-UNAUTHORIZED = r"(un|not )authori[sz]ed( error| access| request)?(\W*$|.{0,40}\b(token|key|credentials|log ?in))"
+UNAUTHORIZED = (
+    r"(un|not )authori[sz]ed( error| access| request)?"
+    r"(\W*$|.{0,40}\b(token|key|credentials|log ?in))"
+)
 WRONG_PASSWORD = (
     r"(wrong|incorrect|invalid) (\w+ or )?(password|pin|otp|(verification|one time) code)"
 )

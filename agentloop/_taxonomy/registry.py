@@ -21,7 +21,7 @@ from agentloop._types.severity import Severity, Verdict
 
 Classifier = TypeVar("Classifier", bound=Callable[[ErrorFacts], Severity | None])
 
-MAX_MEMBERS = 8
+MAX_MEMBERS = 6
 """How many members of a group the classifiers and the built-in rules judge."""
 
 _RANK = {Severity.FIXABLE: 0, Severity.TRANSIENT: 1, Severity.UNFIXABLE: 2}
@@ -216,7 +216,7 @@ class ErrorRegistry:
                 or (judge(evidence, given, tool) if self.defaults else None)
                 or (_RELAYED if is_relayed else self._unrecognised())
             )
-            if (room := room - sum(len(seen.text) + 100 for seen in evidence)) <= 0:
+            if (room := room - sum(len(seen.text) + 200 for seen in evidence)) <= 0:
                 break
 
     def _rules_for(self, kind: type, tool: str | None) -> list[_Rule]:
