@@ -105,6 +105,13 @@ def soak(session):
 
 
 @nox.session
+def following(session):
+    """Measure how late another process sees 50 started runs' text, and how soon it cancels them."""
+    sync(session)
+    session.run("python", "benchmarks/following/run.py", *session.posargs)
+
+
+@nox.session
 def fuzz(session):
     """Fuzz the parsers with atheris."""
     sync(session, "fuzz")

@@ -76,6 +76,8 @@ async def _show_stored(args: Namespace, timeline: Timeline) -> None:
         timeline.stop(last.stop_reason, stored.usage(), last.error)
     elif last and last.ended:
         timeline.ending("in an exception, or by being cancelled", stored.usage())
+    elif last is None:
+        timeline.ending("here, because it was rewound", stored.usage(), Style.YELLOW)
     else:
         why = "not yet: its run is in progress, or its worker died"
         timeline.ending(why, stored.usage(), Style.YELLOW)

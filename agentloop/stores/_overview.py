@@ -75,4 +75,4 @@ def _title(start: str, fragment: str | None) -> str:
         if found.end() == found.end(1):
             break
     # A lone surrogate would make the whole list fail to encode as UTF-8.
-    return re.sub("[\ud800-\udfff]", "\ufffd", " ".join(words)[:TITLE_CHARS])
+    return re.sub("[\ud800-\udfff]", "\ufffd", " ".join(words)[:TITLE_CHARS].rstrip())

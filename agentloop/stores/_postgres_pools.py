@@ -181,7 +181,7 @@ class _Threads:
             try:
                 connection = pool.getconn(deadline - monotonic())
             except PoolTimeout:
-                pool.close(timeout=0)
+                pool.close(timeout=1)
                 raise
             except PoolClosed as error:
                 raise Outage("The PostgreSQL store lost its connections to the server.") from error
@@ -194,7 +194,7 @@ class _Threads:
                 raise _no_answer(self._timeout) from None
             finally:
                 if connection.closed:  # what broke it has most likely broken the others
-                    pool.close(timeout=0)
+                    pool.close(timeout=1)
                 pool.putconn(connection)
 
 

@@ -6,12 +6,14 @@ import threading
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from agentloop._loop.agent import Agent
+from agentloop._loop.handle import EventStream
 from agentloop._tools.tool import tool
+from agentloop._types.events import TextDelta
 from agentloop._types.exceptions import ConversationBusy
-from agentloop._types.messages import ToolCall
+from agentloop._types.messages import ToolCall, UserMessage
 from agentloop._types.store import Lease, Store
 from agentloop.testing import ScriptedModel
 
@@ -185,6 +187,76 @@ class StoreSuite:
                     approvals={call.id: True}
                 )
                 assert (result.output, paid) == ("Paid.", [5])
+
+    # A store with only `read` and `lease` reaches the runs of one store object, so these use one.
+
+    async def test_a_started_run_is_followed_from_any_cursor(self, open_store: _Open) -> None:
+        id, (agent, _, go_on) = _new_id(), _pausing_agent("One two three.")
+        async with open_store(_LONG_LEASE) as store:
+            run_id = await agent.conversation(id=id, store=store).start("Go.")
+            follow = agent.conversation(id=id, store=store).follow
+            async with follow() as first:
+                while not isinstance(start := await anext(first), TextDelta):
+                    pass
+            go_on.set()
+            rest = follow(after=first.cursor)
+            text = start.text + await _text_of(rest)
+            assert text == await _text_of(follow()) == "Wait.One two three.", f"it gave {text!r}"
+            assert rest.result.run_id == run_id
+
+    async def test_a_sent_message_is_delivered_once(self, open_store: _Open) -> None:
+        id, (agent, paused, go_on) = _new_id(), _pausing_agent("Done.")
+        async with open_store(_LONG_LEASE) as store:
+            other = agent.conversation(id=id, store=store)
+            await agent.conversation(id=id, store=store).start("Go.")
+            await paused.wait()
+            accepted = await other.send("Also this.")
+            go_on.set()
+            await _text_of(other.follow())
+            assert accepted and not await other.send("Too late.")
+            await other.load()
+            assert other.messages[3:-1] == (UserMessage("Also this."),)
+
+    async def test_a_cancelled_run_frees_its_conversation(self, open_store: _Open) -> None:
+        id, (agent, paused, _) = _new_id(), _pausing_agent("Done.")
+        async with open_store(_LONG_LEASE) as store:
+            other = agent.conversation(id=id, store=store)
+            await agent.conversation(id=id, store=store).start("Go.")
+            await paused.wait()
+            assert await other.cancel(), "the run was not found"
+            await _text_of(events := other.follow())
+            assert events.result.stop_reason == "cancelled"
+            assert not await other.cancel()
+            assert (await other.run("Again.")).output == "Done."
+
+    async def test_a_rewind_is_appended_and_seen_by_another_worker(self, open_store: _Open) -> None:
+        id, agent = _new_id(), Agent(ScriptedModel(["One.", "Two."]))
+        async with open_store(_LONG_LEASE) as one, open_store(_LONG_LEASE) as other:
+            conversation = agent.conversation(id=id, store=one)
+            first = await conversation.run("First.")
+            await conversation.run("Second.")
+            before = list(await one.read(id) or ())
+            await conversation.rewind(2)
+            assert list(await other.read(id) or ())[:-1] == before
+            await (elsewhere := agent.conversation(id=id, store=other)).load()
+            assert elsewhere.messages == first.messages
+
+
+def _pausing_agent(answer: str) -> tuple[Agent[str], asyncio.Event, asyncio.Event]:
+    """Its tool sets the first event, and waits for the second."""
+    paused, go_on = asyncio.Event(), asyncio.Event()
+
+    async def pause() -> None:
+        paused.set()
+        await go_on.wait()
+
+    model = ScriptedModel([["Wait.", ToolCall(name="pause")], answer])
+    return Agent(model, tools=[pause]), paused, go_on
+
+
+async def _text_of(events: EventStream[Any]) -> str:
+    async with asyncio.timeout(_TIMEOUT), events:
+        return "".join([event.text async for event in events if isinstance(event, TextDelta)])
 
 
 def _new_id() -> str:

@@ -1,9 +1,13 @@
 """Files that version 1 wrote. Every later release opens them, so they are never written again."""
 
+import asyncio
 import shutil
+import uuid
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from psycopg.conninfo import make_conninfo
 
 from agentloop import (
     Agent,
@@ -11,6 +15,7 @@ from agentloop import (
     Document,
     Image,
     ProviderState,
+    StoreError,
     ToolCall,
     ToolResult,
     ToolResultMessage,
@@ -18,9 +23,11 @@ from agentloop import (
     load_messages,
     tool,
 )
-from agentloop.stores import SQLiteStore
+from agentloop.stores import PostgresStore
 from agentloop.testing import ScriptedModel
 from tests.loop.scripts import results
+from tests.loop.test_started_runs import finish, read, text_of
+from tests.stores.conftest import file, schema, server  # noqa: F401
 
 HERE = Path(__file__).parent
 HISTORY = (
@@ -47,8 +54,25 @@ def agent(*script):
 
 
 @pytest.fixture
-async def store(tmp_path):
-    async with SQLiteStore(shutil.copy(HERE / "store-1.sqlite", tmp_path)) as store:
+def old_file(file):  # noqa: F811
+    shutil.copy(HERE / "store-1.sqlite", file.path)
+    return file
+
+
+@pytest.fixture
+def old_schema(schema):  # noqa: F811
+    schema.sql((HERE / "store-1.sql").read_text())
+    return schema
+
+
+@pytest.fixture(params=["old_file", "old_schema"])
+def place(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+async def store(place):
+    async with place.open() as store:
         yield store
 
 
@@ -72,3 +96,75 @@ async def test_a_pending_call_can_still_be_approved(store):
 async def test_a_stopped_run_can_still_be_resumed(store):
     result = await agent("Sorry.").conversation(id="stopped", store=store).resume()
     assert (results(result)[0].severity, result.output) == ("unfixable", "Sorry.")
+
+
+async def test_old_runs_are_followed_and_listed(store):
+    acme = store.for_tenant("acme")
+    events, _ = await read(agent().conversation(id="done\0", store=acme).follow())
+    assert (text_of(events), events[-1].result.messages) == ("Hm.Looking.Done.", HISTORY)
+    waiting = await finish(agent().conversation(id="waiting", store=store))
+    assert [call.id for call in waiting.pending] == ["c2"]
+    listed = [*await store.overview(), *await acme.overview()]
+    assert [(each.id, each.title, each.stop_reason) for each in listed] == [
+        ("stopped", "Go", "unfixable_error"),
+        ("waiting", "Pay", "awaiting_approval"),
+        ("done\0", "NUL \0 and \ufffd", "completed"),
+    ]
+
+
+async def test_an_old_conversation_is_rewound_continued_and_pruned(place, store):
+    conversation = agent("Hello.").conversation(id="waiting", store=store)
+    await conversation.rewind(0)
+    await conversation.start("Hi")
+    assert (await finish(conversation)).messages == (UserMessage("Hi"), AssistantMessage("Hello."))
+    assert await store.prune(before=datetime.now(UTC)) == 2
+    assert place.sql("SELECT count(DISTINCT key) FROM agentloop_records") == [(1,)]
+
+
+async def test_workers_that_race_to_add_the_new_tables_all_run(place):
+    async def work(id):
+        async with place.open() as store:
+            conversation = agent("Hi.").conversation(id=id, store=store)
+            await conversation.start("Hello.")
+            return (await finish(conversation)).output
+
+    assert await asyncio.gather(*map(work, "abcdef")) == ["Hi."] * 6
+    assert place.sql("SELECT * FROM agentloop_format") == [(1,)]  # old workers still accept it
+
+
+@pytest.mark.parametrize(
+    ("place", "obstacle"),
+    [
+        ("old_file", "CREATE VIEW agentloop_deltas AS SELECT 1"),
+        ("old_schema", "CREATE TYPE agentloop_deltas AS ENUM ()"),
+    ],
+    indirect=["place"],
+)
+async def test_if_the_second_new_table_cannot_be_made_the_first_is_not_kept(place, store, obstacle):
+    place.sql(obstacle)
+    with pytest.raises(StoreError):
+        await agent("Hi.").conversation(id="c", store=store).start("Hello.")
+    with pytest.raises(Exception, match="no such table|does not exist"):
+        place.sql("SELECT * FROM agentloop_inboxes")
+
+
+async def test_a_role_that_cannot_add_the_tables_still_runs_and_is_told_what_to_do(old_schema):
+    role, [(name,)] = f"role_{uuid.uuid4().hex}", old_schema.sql("SELECT current_schema")
+    grant = f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {name} TO {role}"
+    old_schema.sql(f"CREATE ROLE {role} LOGIN; GRANT USAGE ON SCHEMA {name} TO {role}; {grant}")
+    url, advice = make_conninfo(old_schema.url, user=role), "role that owns.*grant this role"
+    async with PostgresStore(url) as app, old_schema.open() as owner:
+        conversation = agent(*["Hi."] * 3).conversation(id="c", store=app)
+        for _ in "before the tables exist", "before they are granted":
+            assert (await conversation.run("Hello.")).output == "Hi."
+            assert (await finish(conversation)).output == "Hi."
+            assert not await conversation.cancel()
+            with pytest.raises(StoreError, match=advice):
+                await conversation.start("Hello.")
+            async with app.lease("c"):
+                with pytest.raises(StoreError, match=advice):
+                    await conversation.cancel()
+            await agent("Hi.").conversation(id="other", store=owner).run("Hello.")
+        old_schema.sql(grant)
+        await conversation.start("Hello.")
+        assert len((await finish(conversation)).messages) == 6

@@ -65,6 +65,40 @@ class Postgres:
         return make_conninfo(self.url, options=f"-csearch_path={name}")
 
 
+class PgBouncer:
+    """In transaction mode. Its clients take turns on two connections to each database."""
+
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+
+    def __init__(self, server):
+        self._server = server
+
+    def __enter__(self):
+        folder, name = self._server._folder, f"test_{uuid.uuid4().hex}"
+        sql(self._server.url, f"CREATE DATABASE {name}")
+        Path(folder, "users").write_text('"test" ""')
+        Path(folder, "pgbouncer.ini").write_text(
+            f"[databases]\n* = host={folder} port=5432\n"
+            f"[pgbouncer]\nunix_socket_dir = {folder}\nlisten_port = 6432\n"
+            "auth_type = trust\nauth_file = users\n"
+            "pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
+        )
+        self.url = make_conninfo(self._server.url, port=6432, dbname=name)
+        command = [self.program, "--quiet", "pgbouncer.ini"]
+        self._process = subprocess.Popen(command, **self._server._as)
+        while self._process.poll() is None:
+            try:
+                sql(self.url, "SELECT 1")
+                return self
+            except psycopg.OperationalError:
+                time.sleep(0.02)
+        raise RuntimeError("PgBouncer did not start.")
+
+    def __exit__(self, *exc_info):
+        self._process.terminate()
+        self._process.wait()
+
+
 def sql(url, statement):
     with psycopg.connect(url, autocommit=True) as connection:
         cursor = connection.execute(statement)

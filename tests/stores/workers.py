@@ -9,9 +9,10 @@ import resource
 import signal
 import sys
 
-from agentloop import Agent, Context, ConversationBusy, StoreError, ToolFinished, tool
+from agentloop import Agent, Context, ConversationBusy, StoreError, TextDelta, ToolFinished, tool
+from agentloop.stores._relay import _DatabaseInbox
 from agentloop.testing import ScriptedModel
-from tests.loop.scripts import call, results
+from tests.loop.scripts import call, forever, results
 
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload([__name__, "pytest", "psycopg_pool", "tests.stores.places"])
@@ -122,3 +123,33 @@ def on_a_full_disk(place, log, most_bytes):
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
     asyncio.run(run_to_the_end(place, "c", log, agent_for(log, padding=10_000)))
+
+
+class Stuck:
+    """A model that starts a reply and never ends it."""
+
+    name = "stuck"
+
+    async def generate(self, call_args, on_event=None):
+        await on_event(TextDelta("Half a"))
+        await forever()
+
+
+def streaming(place):
+    async def main():
+        await Agent(Stuck()).conversation(id="c", store=place.open(lease=1)).start("Go")
+        await forever()
+
+    asyncio.run(main())
+
+
+def dying_as_it_delivers(place):
+    """Dies with a sent message both in the history and in the inbox."""
+
+    async def steer():
+        assert await conversation.send("Also this.")
+
+    _DatabaseInbox.remove = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+    agent = Agent(ScriptedModel([call("steer")]), tools=[steer])
+    conversation = agent.conversation(id="c", store=place.open())
+    asyncio.run(conversation.run("Go"))
