@@ -8,7 +8,7 @@ except ImportError as error:
     raise missing_extra("fastapi", "agentloop.fastapi") from error
 
 from agentloop.fastapi._agui import AGUIResponse
-from agentloop.fastapi._bodies import AGUIRequest, ChatRequest
+from agentloop.fastapi._bodies import AGUIRequest, ChatRequest, ResumeRequest
 from agentloop.fastapi._cancellation import cancel_on_disconnect, wait_for_runs
 from agentloop.fastapi._problems import add_exception_handlers
 from agentloop.fastapi._response import RunResponse
@@ -18,6 +18,7 @@ __all__ = [
     "AGUIRequest",
     "AGUIResponse",
     "ChatRequest",
+    "ResumeRequest",
     "RunResponse",
     "add_exception_handlers",
     "cancel_on_disconnect",

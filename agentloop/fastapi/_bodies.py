@@ -1,5 +1,6 @@
 """Request bodies. Whatever a client sends, only user and assistant text reaches the history."""
 
+import json
 from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -15,6 +16,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
+from agentloop._types.exceptions import FixableError
 from agentloop._types.messages import AssistantMessage, Message, UserMessage
 
 _MAX_ERRORS = 10
@@ -114,6 +116,29 @@ class ChatRequest(_LimitedBody):
         self._check_text_length([self.prompt, *(turn.content for turn in self.turns)])
         if not self.prompt.strip():
             raise ValueError("the prompt is empty. Send some text")
+
+
+class ResumeRequest(_LimitedBody):
+    """Answers to pending calls, by call id. With none, it asks for the run to continue.
+
+    `approvals` holds true, or false or a reason to deny. `results` holds the values of external
+    calls, and `errors` the text of those that failed. It has the same limits as `ChatRequest`.
+    """
+
+    approvals: dict[_Id, StrictBool | str] = {}
+    values: dict[_Id, Any] = Field(default={}, alias="results")
+    errors: dict[_Id, str] = {}
+
+    @property
+    def results(self) -> dict[str, object]:
+        """To pass to `start`, `stream` or `resume`. The model is told of an error, and goes on."""
+        return self.values | {id: FixableError(text) for id, text in self.errors.items()}
+
+    def _check(self) -> None:
+        answers = [self.approvals, self.values, self.errors]
+        self._check_text_length(json.dumps(each, ensure_ascii=False) for each in answers)
+        if self.values.keys() & self.errors.keys():
+            raise ValueError("a call has both a result and an error. Send one of them")
 
 
 class AGUIPart(BaseModel):

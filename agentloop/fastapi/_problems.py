@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Any, TypeAlias
 
@@ -23,7 +24,9 @@ from agentloop._types.exceptions import (
     StoredHTTPError,
     StoreError,
 )
+from agentloop._types.messages import Message
 from agentloop._types.stops import AWAITING, StopReason
+from agentloop.fastapi._stop_messages import RUN_FAILURES, failure_message
 from agentloop.fastapi._visibility import Show, Shown, parse_show, visible_call
 
 Problem: TypeAlias = dict[str, Any]
@@ -101,7 +104,7 @@ def problem(status: int, code: str, detail: str) -> Problem:
 SHUTTING_DOWN = problem(503, "shutting_down", "The server is shutting down. Try again.")
 
 
-def problem_for(error: Exception, shown: Shown) -> Problem:
+def problem_for(error: Exception, shown: Shown, messages: Sequence[Message] = ()) -> Problem:
     if isinstance(error, HTTP_ERRORS):  # the application wrote it for its client
         title = next((s.phrase for s in HTTPStatus if s == error.status_code), "Error")
         return {
@@ -128,14 +131,16 @@ def problem_for(error: Exception, shown: Shown) -> Problem:
     if wait is not None and math.isfinite(wait):
         extra["retry_after"] = max(1, math.ceil(wait))
         status = 503 if status == 502 else status
+    ended_run = isinstance(error, RUN_FAILURES) or not isinstance(error, HANDLED_EXCEPTIONS)
+    extra["message"] = failure_message(error, messages) if ended_run else detail
     if "errors" in shown:
         extra["error"] = describe(error)
     return problem(status, code, detail) | extra
 
 
-def log_problem(error: Exception, shown: Shown) -> Problem:
+def log_problem(error: Exception, shown: Shown, messages: Sequence[Message] = ()) -> Problem:
     """Log the cause, which the client is not told, and return the problem to send."""
-    details = problem_for(error, shown)
+    details = problem_for(error, shown, messages)
     if not isinstance(error, RunStopped):  # the loop has logged that
         log = _log.warning if details["status"] >= 500 else _log.info
         log("request_failed", status=details["status"], code=details["code"], error=describe(error))

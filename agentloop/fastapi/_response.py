@@ -16,6 +16,7 @@ from agentloop._loop.follower import Follower
 from agentloop._loop.handle import EventStream, fails_before_request
 from agentloop._types.events import Event, StepStarted
 from agentloop._types.exceptions import RunInterrupted
+from agentloop._types.messages import Message as HistoryMessage
 from agentloop.fastapi._cancellation import (
     CLIENT_CLOSED,
     track_request,
@@ -128,7 +129,7 @@ class RunResponse(StreamingResponse):
             elif not writer.started and _should_raise(error, scope):
                 raise error
             else:
-                await fail(log_problem(error, self._shown))
+                await fail(log_problem(error, self._shown, _messages_of(self._events)))
                 if not isinstance(error, HANDLED_EXCEPTIONS + HTTP_ERRORS):
                     raise error  # a bug: the server logs it, and dependencies roll back
         if self.background:
@@ -166,6 +167,12 @@ class RunResponse(StreamingResponse):
                 failure = error
             group.cancel_scope.cancel()
         return failure
+
+
+def _messages_of(events: EventStream[Any]) -> tuple[HistoryMessage, ...]:
+    """An exception that a follower rebuilds from the store has no messages of its own."""
+    feed = events._feed if isinstance(events, Follower) else None
+    return feed.history.messages if feed else ()
 
 
 def _should_raise(error: Exception, scope: Scope) -> bool:

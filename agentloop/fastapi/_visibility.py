@@ -32,6 +32,7 @@ from agentloop._types.messages import (
 )
 from agentloop._types.results import RunResult
 from agentloop._types.stops import AWAITING, StopReason
+from agentloop.fastapi._stop_messages import recorded_message, stop_message
 
 Detail: TypeAlias = Literal[
     "thinking", "arguments", "results", "errors", "output", "usage", "progress", "artifacts"
@@ -123,6 +124,8 @@ def visible_result(result: RunResult[Any], shown: Shown) -> dict[str, Any]:
     }
     if citations := visible_citations(result.citations):
         visible["citations"] = citations
+    if result.stop_reason not in _EVIDENT:
+        visible["message"] = stop_message(result.stop_reason, result.error, result.messages)
     if requested := shown & {"output", "usage"}:
         fields = result.to_dict()
         visible |= {name: fields[name] for name in sorted(requested)}
@@ -142,8 +145,8 @@ def transcript(
     replies, are left out.
 
     If a run stopped with no answer and no pending call, its last entry has a `stop_reason`, which
-    is "failed" for an exception. A reply that was cancelled or truncated has `cut_off`,
-    and one that cites web pages has `citations`.
+    is "failed" for an exception, and a `message` to show. A reply that was cancelled or truncated
+    has `cut_off`, and one that cites web pages has `citations`.
 
     Args:
         history: A conversation, loaded if it is stored, or its messages. Messages alone cannot
@@ -183,16 +186,22 @@ def transcript(
             for result in message.results:
                 calls.get(result.tool_call_id, {}).update(visible_outcome(result, shown))
         if entries and count in stops:
-            entries[-1].pop("stop_reason", None)  # a later run took over from that stop
-            entries[-1] |= {"stop_reason": stops[count]} if stops[count] else {}
+            for key in "stop_reason", "message":  # a later run took over from that stop
+                entries[-1].pop(key, None)
+            entries[-1] |= stops[count]
     return entries
 
 
-def _stops(history: History) -> dict[int, str | None]:
-    """Why each run stopped, by the number of messages at its end. None if that is evident."""
-    stops: dict[int, str | None] = {}
+def _stops(history: History) -> dict[int, dict[str, str]]:
+    """Why each run stopped, by the number of messages at its end. Empty if that is evident."""
+    stops: dict[int, dict[str, str]] = {}
     for id, trail in history.trails.items():
         run = history.runs[id]
-        reason = run.ending or ("failed" if run.ended else None)
-        stops[trail.end] = None if reason in (None, *_EVIDENT) else str(reason)
+        # The last run may still be going. Only a follower can tell that its worker has died.
+        unended = None if run is history.last_run else "interrupted"
+        reason = run.ending or ("failed" if run.ended else unended)
+        stops[trail.end] = {}
+        if reason not in (None, *_EVIDENT):
+            message = recorded_message(run, (*history.closed[: trail.end], *trail.open_results))
+            stops[trail.end] = {"stop_reason": str(reason), "message": message}
     return stops
