@@ -105,7 +105,8 @@ def _only_reading(mismatch: Mismatch, tool: Tool) -> _Edit | None:
     if type(value) is str and type(decoded := _decoded(value)) in expected.types - {str}:
         # pydantic reads "7" as a number by itself, except for a Literal or in strict mode.
         has_choices = any("enum" in each or "const" in each for each in expected.alternatives)
-        if not (tool._signature and isinstance(decoded, int | float)) or has_choices:
+        converts = tool._signature and tool._signature.converts_text
+        if not (converts and isinstance(decoded, int | float)) or has_choices:
             return _Edit("json_in_string", path, decoded)
     return None
 

@@ -22,15 +22,23 @@ Parameter = inspect.Parameter
 class Signature:
     """A callable's parameters. The slow work of inspecting them is done once, on creation."""
 
+    converts_text = True
+    """Validation reads "7" as a number, so such a call needs no repair."""
+
     def __init__(self, function: Callable[..., Any], tool: str) -> None:
         self._tool = tool
         source, bound = unwrap_callable(function)
-        self.description, notes = parse_docstring(_docstring(function, source))
+        self.description, notes = parse_docstring(docstring_of(function, source))
         self._context: list[str] = []
         self._positional: list[str] = []
         fields: dict[str, Any] = {}
         extra = None
-        for name, parameter in self._parameters(function).items():
+        for name, parameter in parameters_of(function, tool).items():
+            if parameter.kind is Parameter.VAR_POSITIONAL:
+                raise TypeError(
+                    f"Tool {tool!r} takes *{name}, but a model passes arguments by name. "
+                    "Take a list instead; if a decorator hides the signature, use functools.wraps."
+                )
             if name in bound:  # the model must not override an argument that a partial has bound
                 continue
             hint = resolve_hint(parameter, source, tool)
@@ -63,23 +71,6 @@ class Signature:
         keywords = valid | dict.fromkeys(self._context, context)
         positional = [keywords.pop(name) for name in self._positional]
         return functools.partial(function, *positional, **keywords)
-
-    def _parameters(self, function: Callable[..., Any]) -> typing.Mapping[str, Parameter]:
-        if isinstance(function, functools.partial):  # update_wrapper would hide what it has bound
-            function = functools.partial(function.func, *function.args, **function.keywords)
-        try:
-            parameters = inspect.signature(function).parameters
-        except ValueError:
-            raise TypeError(
-                f"Tool {self._tool!r} has no signature to read. Wrap it in a function of your own."
-            ) from None
-        for name, parameter in parameters.items():
-            if parameter.kind is Parameter.VAR_POSITIONAL:
-                raise TypeError(
-                    f"Tool {self._tool!r} takes *{name}, but a model passes arguments by name. "
-                    "Take a list instead; if a decorator hides the signature, use functools.wraps."
-                )
-        return parameters
 
     def _compile(self, fields: dict[str, Any], extra: Any) -> tuple[Any, dict[str, Any]]:
         try:
@@ -114,7 +105,18 @@ def unwrap_callable(function: Any) -> tuple[Any, set[str]]:
             return function.__call__, bound
 
 
-def _docstring(function: Any, source: Any) -> str:
+def parameters_of(function: Callable[..., Any], tool: str) -> typing.Mapping[str, Parameter]:
+    if isinstance(function, functools.partial):  # update_wrapper would hide what it has bound
+        function = functools.partial(function.func, *function.args, **function.keywords)
+    try:
+        return inspect.signature(function).parameters
+    except ValueError:
+        raise TypeError(
+            f"Tool {tool!r} has no signature to read. Wrap it in a function of your own."
+        ) from None
+
+
+def docstring_of(function: Any, source: Any) -> str:
     if own := getattr(function, "__dict__", {}).get("__doc__"):
         return str(own)
     if getattr(source, "__name__", "") == "__call__" and hasattr(source, "__self__"):

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeAlias, TypedDict, Unpack, overload
 
@@ -123,14 +123,22 @@ class _MethodTool(Tool[P, R]):
 
 
 @overload
-def tool(fn: Callable[P, R], **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
+def tool(
+    fn: Callable[P, R],
+    *,
+    parameters: Mapping[str, Any] | None = None,
+    **options: Unpack[ToolOptions],
+) -> Tool[P, R]: ...
 @overload
-def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(
+    *, parameters: Mapping[str, Any] | None = None, **options: Unpack[ToolOptions]
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(
     fn: Callable[..., Any] | None = None,
     *,
     name: str | None = None,
     description: str | None = None,
+    parameters: Mapping[str, Any] | None = None,
     idempotent: bool | None = None,
     timeout: float | None = 300,
     sequential: bool = False,
@@ -146,6 +154,8 @@ def tool(
         fn: A sync or async callable. Its type hints and docstring give the schema.
         name: By default, the function's name.
         description: By default, the docstring.
+        parameters: A JSON Schema, in place of the type hints. Arguments are validated against it,
+            and passed by keyword. It needs the `jsonschema` extra.
         idempotent: True if a call can safely be repeated, False if it must not happen twice.
         timeout: Seconds that one call may take, or None.
         sequential: Run it alone and in order, and skip the step's later calls if it fails.
@@ -177,7 +187,13 @@ def tool(
         tool_name = _default_name(plain, source) if name is None else name
         if _is_generator(plain, source):
             raise TypeError(f"Tool {tool_name!r} is a generator. Return the whole result instead.")
-        signature = Signature(functools.partial(plain, None) if unbound else plain, tool_name)
+        callee = functools.partial(plain, None) if unbound else plain
+        if parameters is None:
+            signature = Signature(callee, tool_name)
+        else:
+            from agentloop._tools.schema_signature import SchemaSignature
+
+            signature = SchemaSignature(callee, tool_name, parameters, called=not external)
         return (_MethodTool if unbound else Tool)(
             name=tool_name,
             description=signature.description if description is None else description,
