@@ -83,6 +83,13 @@ def redaction(session):
     session.run("python", "benchmarks/redaction/run.py")
 
 
+@nox.session(name="partial-output")
+def partial_output(session):
+    """Measure what partial output costs a reader of a long answer."""
+    sync(session)
+    session.run("python", "benchmarks/partial_output/run.py")
+
+
 @nox.session
 def trajectories(session):
     """Replay the recorded runs in the folder given after --, and count those that are cut."""

@@ -30,6 +30,7 @@ from agentloop._types.context import Attempt, Context
 from agentloop._types.events import (
     Discarded,
     Event,
+    PartialOutput,
     RunFinished,
     StepStarted,
     TextDelta,
@@ -102,6 +103,7 @@ __all__ = [
     "Model",
     "ModelError",
     "ModelErrorKind",
+    "PartialOutput",
     "Provider",
     "ProviderState",
     "RaiseEffort",

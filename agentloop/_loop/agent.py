@@ -188,10 +188,13 @@ class Agent(Generic[OutputT]):
         deps: Any = None,
         limits: Limits | None = None,
         on_event: OnEvent | None = None,
+        partial_output: bool = False,
     ) -> EventStream[OutputT]:
         """Short for `agent.conversation(history).stream(prompt, ...)`."""
-        conversation = self.conversation(history)
-        return conversation.stream(prompt, deps=deps, limits=limits, on_event=on_event)
+        stream = self.conversation(history).stream
+        if partial_output:  # a subclass need not know of it
+            return stream(prompt, deps=deps, limits=limits, on_event=on_event, partial_output=True)
+        return stream(prompt, deps=deps, limits=limits, on_event=on_event)
 
     def as_tool(self, **options: Unpack[ToolOptions]) -> Tool:
         """This agent as a tool that takes a `task`. Give it a `name` and a `description`.

@@ -185,8 +185,12 @@ class Conversation(Generic[OutputT]):
         deps: Any = None,
         limits: Limits | None = None,
         on_event: OnEvent | None = None,
+        partial_output: bool = False,
     ) -> EventStream[OutputT]:
-        """Like `run`, or like `resume` with no prompt, but giving the run's events as they come."""
+        """Like `run`, or like `resume` with no prompt, but giving the run's events as they come.
+
+        `partial_output` adds `PartialOutput` events to the stream. `on_event` does not get them.
+        """
         message = None if prompt is None else _prompt(prompt)
         request = RunRequest(
             prompt=message,
@@ -195,7 +199,7 @@ class Conversation(Generic[OutputT]):
             limits=limits,
         )
         events = EventLog(as_emit(on_event), streamed=True)
-        return EventStream(partial(start_run, self, request, events))
+        return EventStream(partial(start_run, self, request, events), partial_output=partial_output)
 
     async def wrap_up(
         self, *, deps: Any = None, limits: Limits | None = None, on_event: OnEvent | None = None
@@ -235,14 +239,17 @@ class Conversation(Generic[OutputT]):
                 handle.task.add_done_callback(_log_failure)
         return events.begun or (await handle.result()).run_id
 
-    def follow(self, after: str | None = None) -> EventStream[OutputT]:
+    def follow(
+        self, after: str | None = None, *, partial_output: bool = False
+    ) -> EventStream[OutputT]:
         """The events of the current or latest run, from its start or `after` a stream's `cursor`.
 
-        Leaving the stream cancels nothing. With no such run, it is empty.
+        Leaving the stream cancels nothing. With no such run, it is empty. `partial_output` is as
+        for `stream`.
         """
         if not isinstance(after, str | None):
             raise TypeError(f"after is {after!r:.80}. Pass a stream's cursor, or None.")
-        return Follower(self._reachable, after, self._team)
+        return Follower(self._reachable, after, self._team, partial_output=partial_output)
 
     async def send(self, content: Content, *, deps: Any = None) -> bool:
         """Give the running agent a message, which it gets before its next model call.

@@ -17,6 +17,7 @@ from agentloop._loop.cursor import Cursor, digest, parse_cursor
 from agentloop._loop.handle import EventStream
 from agentloop._loop.history import RunRecord, Trail, Turn
 from agentloop._loop.non_answers import last_text
+from agentloop._loop.partial_output import PartialOutputs
 from agentloop._loop.relay import Feed, Relay
 from agentloop._loop.team import Team, final_result
 from agentloop._types.events import (
@@ -49,7 +50,10 @@ class Follower(EventStream[OutputT]):
         relay: Callable[[], Awaitable[Relay]],
         after: str | None,
         team: Team,
+        *,
+        partial_output: bool,
     ) -> None:
+        self._partial = PartialOutputs() if partial_output else None
         self._relay, self._after, self._team = relay, after or "", team
         self._watching = AsyncExitStack()
         self._feed: Feed | None = None
@@ -107,15 +111,24 @@ class Follower(EventStream[OutputT]):
     async def __anext__(self) -> Event:
         if (feed := self._feed) is None:
             raise RuntimeError("Enter the stream first: async with conversation.follow() as events")
+        partial = self._partial
         while self._run_id and not self._over:
+            if partial and (output := await partial.next()):
+                return output
             running = self._is_running(feed)
             if event := self._next(feed, running=running):
                 self._at.advance(event)
                 self._moved = True
+                if partial:
+                    partial.observe(event)
                 return event
+            if partial and partial.is_behind:
+                continue
             if running:
                 await feed.events.change()
             elif event := self._end(feed):
+                if partial and (output := partial.last()):
+                    return output
                 self._at.advance(event)
                 self._moved = self._over = True
                 return event
@@ -154,6 +167,8 @@ class Follower(EventStream[OutputT]):
             replaced = isinstance(earlier, Draft) and (at.text or at.thinking)
             if replaced or not at.has_seen_start_of(draft.text.since(0)):
                 return Discarded(draft.reason)
+            if self._partial:
+                self._partial.catch_up(draft.text.since(0)[: at.text])
         if draft.thinking.length > at.thinking:
             return ThinkingDelta(draft.thinking.since(at.thinking))
         return TextDelta(draft.text.since(at.text)) if draft.text.length > at.text else None
@@ -165,6 +180,8 @@ class Follower(EventStream[OutputT]):
                 self._checked = reply
                 if not at.has_seen_start_of(reply.text):
                     return Discarded("cut_off")
+                if self._partial and not (at.finished or at.open_calls):
+                    self._partial.catch_up(reply.text[: at.text])
             if len(reply.thinking) > at.thinking and not (at.text or at.finished or at.open_calls):
                 return ThinkingDelta(reply.thinking[at.thinking :])
             if len(reply.text) > at.text:

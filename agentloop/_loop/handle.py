@@ -14,8 +14,9 @@ import anyio
 from agentloop import _log
 from agentloop._eventlog import EventLog
 from agentloop._loop.cursor import Cursor, parse_cursor
+from agentloop._loop.partial_output import PartialOutputs
 from agentloop._redaction import describe
-from agentloop._types.events import Event, StepStarted
+from agentloop._types.events import Event, RunFinished, StepStarted
 from agentloop._types.results import OutputT, RunResult
 
 T = TypeVar("T")
@@ -76,7 +77,11 @@ class EventStream(Generic[OutputT]):
 
     _handle: RunHandle[RunResult[OutputT]] | None = None
 
-    def __init__(self, start: Callable[[], RunHandle[RunResult[OutputT]]]) -> None:
+    def __init__(
+        self, start: Callable[[], RunHandle[RunResult[OutputT]]], *, partial_output: bool = False
+    ) -> None:
+        self._partial = PartialOutputs() if partial_output else None
+        self._held_back: Event | None = None
         self._cursor: Cursor | None = None
         self._uncounted: list[Event] = []
         self._start = start
@@ -117,7 +122,16 @@ class EventStream(Generic[OutputT]):
     async def __anext__(self) -> Event:
         if self._handle is None:
             raise RuntimeError("Enter the stream first: async with agent.stream(...) as events")
-        if event := await self._handle.events.read():
+        partial = self._partial
+        if partial and (output := await partial.next()):
+            return output
+        if event := self._held_back or await self._handle.events.read():
+            if partial:
+                partial.observe(event)
+                output = partial.last() if type(event) is RunFinished else None
+                self._held_back = event if output else None
+                if output:
+                    return output
             if type(event) is StepStarted:  # nothing before it counts
                 self._uncounted.clear()
             self._uncounted.append(event)

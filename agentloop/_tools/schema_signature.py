@@ -26,7 +26,9 @@ class SchemaSignature(Signature):
 
     converts_text = False
 
-    def __init__(self, function: Callable[..., Any], tool: str, schema: Mapping[str, Any], *, called: bool) -> None:
+    def __init__(
+        self, function: Callable[..., Any], tool: str, schema: Mapping[str, Any], *, called: bool
+    ) -> None:
         """A function that is never `called` need not take the schema's properties."""
         self._tool = tool
         self.schema, self._validator = _compile(schema, tool)

@@ -57,6 +57,14 @@ class ThinkingDelta(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class PartialOutput(Event):
+    """The reply's JSON as parsed so far. It is not validated, and `Discarded` voids it."""
+
+    type: ClassVar[str] = "partial_output"
+    value: Any
+
+
+@dataclass(frozen=True, slots=True)
 class Discarded(Event):
     """Drop the text streamed for this attempt. `reason` is "rejected" or "cut_off"."""
 

@@ -11,6 +11,7 @@ from agentloop._types.content import text_of
 from agentloop._types.events import (
     Discarded,
     Event,
+    PartialOutput,
     RunFinished,
     StepStarted,
     TextDelta,
@@ -68,6 +69,8 @@ def visible_event(event: Event, shown: Shown) -> dict[str, Any] | None:
             fields = {"text": text}
         case ThinkingDelta(text) if "thinking" in shown:
             fields = {"text": text}
+        case PartialOutput(value) if "output" in shown:
+            fields = {"value": value}
         case StepStarted(step):
             fields = {"step": step}
         case Discarded(reason):

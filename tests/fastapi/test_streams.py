@@ -32,6 +32,17 @@ def route(app, agent, **options):
         return RunResponse(agent.stream(body.prompt, body.history), **options)
 
 
+@pytest.mark.parametrize(("show", "values"), [((), []), ("output", [{}, {"a": "b"}])])
+async def test_partial_output_is_sent_only_where_output_is_shown(app, http, show, values):
+    @app.post("/chat", response_class=RunResponse)
+    async def chat() -> RunResponse:
+        agent = Agent(ScriptedModel(['{"a": "b"}']))
+        return RunResponse(agent.stream("?", partial_output=True), show=show)
+
+    events = events_of((await http.post("/chat")).text)
+    assert [event["value"] for event in events if event["type"] == "partial_output"] == values
+
+
 async def test_a_run_arrives_as_named_events_with_proxy_safe_headers(app, http):
     call = ToolCall(id="c1", name="clock")
     clock = tool(lambda: "noon", name="clock")

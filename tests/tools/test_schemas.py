@@ -11,7 +11,9 @@ from agentloop.testing import ScriptedModel
 
 
 def schema(required=(), /, **properties):
-    return {"type": "object", "properties": properties} | ({"required": required} if required else {})
+    return {"type": "object", "properties": properties} | (
+        {"required": required} if required else {}
+    )
 
 
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
