@@ -9,11 +9,11 @@ from agentloop._cli.inputs import is_postgres, open_store, read_at_most
 from agentloop._cli.terminal import Style, Terminal
 from agentloop._cli.timeline import Timeline
 from agentloop._loop.history import History
+from agentloop._loop.plan import ends_run
 from agentloop._loop.records import replay
 from agentloop._types.messages import AssistantMessage, FinishReason, ToolResultMessage
 from agentloop._types.serialise import load_messages
-from agentloop._types.severity import Severity
-from agentloop._types.stops import CUT_SHORT, StopReason
+from agentloop._types.stops import CUT_SHORT, StopReason, awaited
 
 MAX_DUMP_BYTES = 2**30
 
@@ -93,9 +93,9 @@ def _print_history(history: History, timeline: Timeline) -> None:
 def _infer_stop_reason(history: History) -> StopReason | None:
     match history.messages[-1:]:
         case _ if history.pending:
-            return StopReason.AWAITING_APPROVAL
+            return awaited(history.pending)
         case [AssistantMessage(tool_calls=(), internal=False, cut_short=cut_short)]:
             return CUT_SHORT.get(cut_short or FinishReason.STOP, StopReason.COMPLETED)
-        case [ToolResultMessage(results)] if any(r.severity is Severity.UNFIXABLE for r in results):
+        case [ToolResultMessage(results)] if any(ends_run(r, {}) for r in results):
             return StopReason.UNFIXABLE_ERROR
     return None

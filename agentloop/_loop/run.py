@@ -51,7 +51,14 @@ from agentloop._types.messages import (
 )
 from agentloop._types.results import RunResult
 from agentloop._types.scope import RunScope
-from agentloop._types.stops import CUT_SHORT, ORDINARY, Failure, StopReason, recorded_failure
+from agentloop._types.stops import (
+    CUT_SHORT,
+    ORDINARY,
+    Failure,
+    StopReason,
+    awaited,
+    recorded_failure,
+)
 from agentloop._types.usage import Usage
 
 _ANSWERED = StopReason.COMPLETED, *CUT_SHORT.values()
@@ -522,10 +529,7 @@ class Run:
     def _result(self) -> RunResult[Any]:
         ending, pending = self._ending or Ending(StopReason.STOPPED), self.history.pending
         if pending and ending.reason not in (StopReason.UNFIXABLE_ERROR, StopReason.CANCELLED):
-            external = all(call.external for call in pending)
-            ending = Ending(
-                StopReason.AWAITING_RESULT if external else StopReason.AWAITING_APPROVAL
-            )
+            ending = Ending(awaited(pending))
         return RunResult(
             stop_reason=ending.reason,
             text=self._text,

@@ -1,10 +1,11 @@
 """The reasons why a run ends, and their explanations."""
 
+from collections.abc import Iterable
 from dataclasses import InitVar, asdict, dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from agentloop._types.messages import FinishReason, ToolResult
+from agentloop._types.messages import FinishReason, ToolCall, ToolResult
 from agentloop._types.severity import Severity
 
 
@@ -111,3 +112,9 @@ def recorded_failure(result: ToolResult, rule: str) -> Failure:
         severity=result.severity or Severity.FIXABLE,
         rule=rule,
     )
+
+
+def awaited(pending: Iterable[ToolCall]) -> StopReason:
+    """How a run with these pending calls stops."""
+    only_external = all(call.external for call in pending)
+    return StopReason.AWAITING_RESULT if only_external else StopReason.AWAITING_APPROVAL

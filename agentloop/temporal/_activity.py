@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -37,7 +38,7 @@ def agent_activity(
         deps: A sync or async function that builds a run's `deps` from its job, at each attempt.
     """
     if not isinstance(agents, Mapping) or not all(isinstance(a, Agent) for a in agents.values()):
-        raise TypeError('agents is a dict of Agents by name, such as {"support": agent}.')
+        raise TypeError('agents must be a dict of Agents by name, such as {"support": agent}.')
 
     async def attempt(agent: Agent[Any], leg: Leg) -> RunResult[Any]:
         job = leg.job
@@ -45,7 +46,7 @@ def agent_activity(
             raise CannotResume("The prompt is empty. Pass some text, or None to resume.")
         request = RunRequest(
             prompt=None if job.prompt is None else UserMessage(job.prompt),
-            answers=Answers(leg.approvals),
+            answers=Answers(leg.approvals, leg.results),
             deps=await resolved(deps(job)) if deps else None,
             run_id=leg.run_id,
         )
@@ -68,7 +69,17 @@ def agent_activity(
             raise ApplicationError(said, type="UnknownAgent", non_retryable=True)
         beating = asyncio.create_task(_beat(min(leg.job.heartbeat_timeout / 4, 1)))
         try:
-            return _outcome(await attempt(agent, leg))
+            try:
+                return _outcome(await attempt(agent, leg))
+            except CannotResume as refusal:
+                if not leg.results:
+                    raise
+                outcome = _outcome(await attempt(agent, replace(leg, results={})))
+                why = {"refused": describe(refusal)}
+                pending = [
+                    call | why if call["id"] in leg.results else call for call in outcome.pending
+                ]
+                return replace(outcome, pending=pending)
         except Exception as error:
             failure = _failure(error, agent)
         finally:
@@ -109,13 +120,14 @@ def _failure(error: Exception, agent: Agent[Any]) -> ApplicationError:
 def _outcome(result: RunResult[Any]) -> Outcome:
     fields = result.to_dict()
     abridged = len(json.dumps(fields)) > MAX_OUTCOME_BYTES
-    shown = ("id", "name") if abridged else ("id", "name", "arguments")
+    shown = ("id", "name", "external", *(() if abridged else ["arguments"]))
     return Outcome(
         stop_reason=result.stop_reason,
         text="" if abridged else result.text,
         output=None if abridged else fields["output"],
         usage=result.usage,
         error=fields["error"],
-        pending=[{key: call[key] for key in shown} for call in fields["pending"]],
+        pending=[{key: call[key] for key in shown if key in call} for call in fields["pending"]],
+        agent=result.agent,
         abridged=abridged,
     )

@@ -44,16 +44,19 @@ class Outcome:
     usage: Usage = field(default_factory=Usage)
     error: dict[str, Any] | None = None
     pending: list[dict[str, Any]] = field(default_factory=list)
-    """The `id`, `name` and `arguments` of each call that awaits approval."""
+    """The `id`, `name` and `arguments` of each pending call, and `external` if it is."""
+    agent: str | None = None
+    """The name of the agent that ended the run."""
     abridged: bool = False
     """The text, the output and the arguments came to over 1 MB. Read them from the store."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Leg:
-    """One run of a job: the first, or one after an approval."""
+    """One run of a job: the first, or one after a pending call is answered."""
 
     job: Job
     run_id: str
     """The same in every attempt, which is how the store knows the run again."""
     approvals: dict[str, bool | str]
+    results: dict[str, Any] = field(default_factory=dict)

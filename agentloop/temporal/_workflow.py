@@ -1,4 +1,4 @@
-"""The workflow: it retries the activity, and waits for approvals.
+"""The workflow: it retries the activity, and waits for approvals and external results.
 
 Running workflows replay this code, so a change to its commands needs `workflow.patched`.
 """
@@ -14,6 +14,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError
 
+from agentloop._types.stops import AWAITING
 from agentloop._types.usage import Usage
 from agentloop.temporal._payloads import ACTIVITY, Job, Leg, Outcome
 
@@ -26,6 +27,7 @@ class AgentWorkflow:
     def __init__(self) -> None:
         self._pending: list[dict[str, Any]] = []
         self._decided: dict[str, bool | str] = {}
+        self._results: dict[str, Any] = {}
         self._news = False
 
     @workflow.run
@@ -37,21 +39,27 @@ class AgentWorkflow:
             waiting = [call["id"] for call in self._pending]
             approvals = {id: self._decided[id] for id in waiting if id in self._decided}
             run_id, self._news = f"{workflow.info().run_id}-{next(legs)}", False
-            outcome = await _attempted(Leg(job=job, run_id=run_id, approvals=approvals))
+            results = {id: self._results[id] for id in waiting if id in self._results}
+            leg = Leg(job=job, run_id=run_id, approvals=approvals, results=results)
+            outcome = await _run_activity(leg)
             usage, self._pending = usage + outcome.usage, outcome.pending
-            if outcome.stop_reason != "awaiting_approval":
+            if outcome.stop_reason not in AWAITING:
                 return replace(outcome, usage=usage)
             job = replace(job, prompt=None)
-            if all(call["id"] in approvals for call in self._pending):
+            held = [call["id"] for call in self._pending if not call.get("external")]
+            if all(id in approvals for id in held):
                 # The run's time was up before these could start, so they need a new decision.
-                for call in self._pending:
-                    del self._decided[call["id"]]
+                for id in held:
+                    del self._decided[id]
+            for id in results.keys() & {call["id"] for call in self._pending}:  # it was refused
+                del self._results[id]
             await workflow.wait_condition(lambda: self._news)
 
     @workflow.query
     def pending(self) -> list[dict[str, Any]]:
-        """The `id`, `name` and `arguments` of each call that awaits a decision."""
-        return [call for call in self._pending if call["id"] not in self._decided]
+        """The `id`, `name` and `arguments` of each call that awaits a decision or a result."""
+        answered = self._decided.keys() | self._results.keys()
+        return [call for call in self._pending if call["id"] not in answered]
 
     @workflow.update
     def approve(self, approvals: dict[str, bool | str]) -> None:
@@ -62,14 +70,29 @@ class AgentWorkflow:
 
     @approve.validator
     def _check(self, approvals: dict[str, bool | str]) -> None:
-        if unknown := approvals.keys() - self._decided.keys() - {c["id"] for c in self._pending}:
+        self._check_ids(approvals.keys() - self._decided.keys(), external=False)
+
+    @workflow.update
+    def answer(self, results: dict[str, Any]) -> None:
+        """Give external calls their results, by id. An invalid one leaves its call pending."""
+        fresh = {id: value for id, value in results.items() if id not in self._results}
+        self._results |= fresh
+        self._news |= bool(fresh)
+
+    @answer.validator
+    def _check_results(self, results: dict[str, Any]) -> None:
+        self._check_ids(results.keys() - self._results.keys(), external=True)
+
+    def _check_ids(self, ids: set[str], *, external: bool) -> None:
+        if unknown := ids - {c["id"] for c in self._pending if bool(c.get("external")) is external}:
+            awaited = "a result" if external else "approval"
             raise ValueError(
-                f"No call with the id {min(unknown)!r:.80} awaits approval. "
+                f"No call with the id {min(unknown)!r:.80} awaits {awaited}. "
                 "Use the ids that the query `pending` gives."
             )
 
 
-async def _attempted(leg: Leg) -> Outcome:
+async def _run_activity(leg: Leg) -> Outcome:
     running: asyncio.Task[Outcome] = workflow.start_activity(
         ACTIVITY,
         leg,

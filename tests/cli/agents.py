@@ -4,7 +4,7 @@ import asyncio
 import subprocess
 from pathlib import Path
 
-from agentloop import Agent, Ladder, Limits, ModelError, ToolCall, UnfixableError, tool
+from agentloop import Agent, Context, Ladder, Limits, ModelError, ToolCall, UnfixableError, tool
 from agentloop.testing import ScriptedModel
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\r\x9b1m\u202eevil\n    ended │ completed"
@@ -42,6 +42,15 @@ async def slow_pay():
     return "paid"
 
 
+@tool(external=True, final=True)
+def ask_age() -> int: ...
+
+
+def export(context: Context):
+    context.progress(HOSTILE)
+
+
+asking, exporting = calling(ask_age), calling(export)
 echo = Agent(ScriptedModel(lambda args: f"You said {args.messages[-1].content!a}"))
 chatty = Agent(ScriptedModel(["word\n" * 200_000]))
 hostile, failing, paying, slow = map(calling, (shout, fail, pay, slow_pay))

@@ -45,7 +45,7 @@ def at_a_terminal(*arguments, answer=None):
         with contextlib.suppress(OSError):
             while chunk := tty.read(4096):
                 screen += chunk
-                if answer is not None and b"Run it?" in screen:
+                if answer is not None and re.search(rb"Run it\?|Its result\?", screen):
                     tty.write(answer)
                     answer = None
     return process.returncode, screen.decode()
@@ -215,3 +215,15 @@ def test_a_small_input_takes_little_memory(arguments):
         command, input=dump, capture_output=True, text=True
     ).stderr.split()
     assert (status, int(peak) < 8 * 2**20) == ("0", True)
+
+
+def test_an_external_call_is_answered_at_the_terminal_until_the_result_is_valid():
+    status, screen = at_a_terminal("run", "agents:asking", "Hi", answer=b"old\n42\n")
+    assert (status, "is not what 'ask_age' returns" in screen) == (0, True)
+    assert re.search(r"output.*42", screen)
+    assert agentloop("run", "agents:asking", "Hi")[0] == 22
+
+
+def test_progress_is_shown_as_text():
+    _, out, _ = agentloop("run", "agents:exporting", "Hi")
+    assert ("progress" in out, "\x1b" in out) == (True, False)

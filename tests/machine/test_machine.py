@@ -1,4 +1,4 @@
-"""Any order of runs, cancellations, crashes and decisions, in memory and in a store side by side.
+"""Any order of runs, messages, cancellations, crashes and answers, in memory and in a store.
 
 AGENTLOOP_EXAMPLES sets how many sequences are tried on each store.
 """
@@ -22,20 +22,22 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from agentloop import AssistantMessage, dump_messages, load_messages
+from agentloop import AssistantMessage, UnfixableError, UserMessage, dump_messages, load_messages
 from tests.loop.scripts import results
-from tests.machine.world import BEHAVIOURS, NAMES, TOOLS, Operation, World
+from tests.machine.world import BEHAVIOURS, NAMES, TOOLS, Operation, World, watched
 from tests.stores.conftest import file, place, schema, server  # noqa: F401
 
 EXAMPLES = int(os.environ.get("AGENTLOOP_EXAMPLES", 40))
 DID_NOT_RUN = {"Skipped", "Denied", "InvalidArguments", "UnknownTool"}
 
+RESULTS = {True: lambda: "given", False: ValueError, "No": UnfixableError}
+
 calls = st.tuples(st.sampled_from(NAMES), st.sampled_from(["ok"] * 4 + BEHAVIOURS))
 circumstances = {
     "replies": st.lists(st.lists(calls, min_size=1, max_size=4), min_size=1, max_size=2),
     "role": st.sampled_from(["staff", "guest"]),
-    "reader": st.sampled_from([None, "stream", "listener"]),
-    "interruption": st.sampled_from([None, "cancel", "crash"]),
+    "reader": st.sampled_from([None, "stream", "listener", "follower"]),
+    "interruption": st.sampled_from([None, "leave", "cancel", "crash", "send"]),
     "after": st.integers(0, 4),
 }
 
@@ -47,13 +49,13 @@ class Conversations(RuleBasedStateMachine):
         self.worlds = self.memory, self.stored = World(), World(store, uuid.uuid4().hex)
         self.decided = {}
 
-    @rule(**circumstances)
+    @rule(prompt=st.sampled_from(["Go on."] * 5 + ["Rude!"]), **circumstances)
     def run(self, **given):
-        self.perform(prompt="Go on.", approvals={}, **given)
+        self.perform(answers={}, **given)
 
     @rule(**circumstances)
     def resume(self, **given):
-        self.perform(prompt=None, approvals={}, **given)
+        self.perform(prompt=None, answers={}, **given)
 
     @precondition(lambda self: self.stored.conversation and self.stored.conversation.pending)
     @rule(
@@ -62,24 +64,38 @@ class Conversations(RuleBasedStateMachine):
     )
     def decide(self, decisions, **given):
         pairs = zip(self.stored.conversation.pending, decisions, strict=False)
-        self.decided = {call.id: decision for call, decision in pairs if decision is not None}
-        self.perform(prompt=None, approvals=self.decided, **given)
+        self.decided = {
+            call.id: (call.external, decision) for call, decision in pairs if decision is not None
+        }
+        self.perform(prompt=None, answers=self.decided, **given)
 
     @precondition(lambda self: self.decided)
     @rule(**circumstances)
     def decide_again(self, **given):
-        self.perform(prompt=None, approvals=self.decided, **given)
+        self.perform(prompt=None, answers=self.decided, **given)
 
-    def perform(self, **given):
-        operation = Operation(number=next(self.numbers), **given)
+    @precondition(lambda self: self.stored.conversation)
+    @rule(choice=st.integers(0, 5))
+    def rewind(self, choice):
+        for world in self.worlds:
+            self.runner.run(world.rewind(choice))
+        self.compare()
+
+    def perform(self, answers, **given):
+        approvals = {id: answer for id, (external, answer) in answers.items() if not external}
+        values = {id: RESULTS[answer]() for id, (external, answer) in answers.items() if external}
+        operation = Operation(next(self.numbers), approvals=approvals, results=values, **given)
         stored = self.runner.run(self.stored.perform(operation))
         if self.memory.crashed:  # each copy of a dump can run a held call, so approve none twice
             fresh = {id: d for id, d in operation.approvals.items() if not self.memory.effects[id]}
             operation = Operation(**vars(operation) | {"approvals": fresh})
         in_memory = self.runner.run(self.memory.perform(operation))
         self.seen.add(stored if isinstance(stored, str) else stored[0])
+        assert self.memory.crashed or in_memory == stored
+        self.compare()
+
+    def compare(self):
         if not self.memory.crashed:
-            assert in_memory == stored
             assert self.memory.conversation.messages == self.stored.conversation.messages
             assert self.memory.conversation.usage == self.stored.conversation.usage
             assert self.memory.effects == self.stored.effects
@@ -100,9 +116,10 @@ class Conversations(RuleBasedStateMachine):
     def no_effect_happens_twice_or_unapproved(self):
         for world in self.begun():
             assert not world.violations
-            names = {call.id: call.name for call in calls_in(world)}
+            assert world.effects.keys() <= {call.id for call in calls_in(world)} | world.dropped
             for id, count in world.effects.items():
-                options = TOOLS.get(names[id], {})  # a call is stored before it runs
+                options = TOOLS.get(id.split("-")[0], {})
+                assert not options.get("external")
                 assert count <= 1 or options.get("idempotent")
                 assert id in world.approved or not options.get("needs_approval")
 
@@ -116,8 +133,16 @@ class Conversations(RuleBasedStateMachine):
                 lost = world is self.memory and world.crashed and id in world.approved
                 if result.error_type in DID_NOT_RUN or "did not run" in result.content:
                     assert lost or not world.effects[id], result
-                elif not result.is_error and result.tool != "child":
-                    assert id in world.returned, result
+                elif not result.is_error and not result.tool.startswith(
+                    ("child", "ask", "transfer")
+                ):
+                    assert id in world.returned and result.artifact == [id], result
+
+    @invariant()
+    def no_message_is_added_twice_or_against_the_check(self):
+        for world in self.begun():
+            said = [m.content for m in world.conversation.messages if isinstance(m, UserMessage)]
+            assert "Rude!" not in said and all(said.count(text) <= 1 for text in world.sent)
 
     @invariant()
     def no_task_is_left(self):
@@ -143,7 +168,7 @@ def calls_in(world):
 
 @pytest.mark.timeout(120 + EXAMPLES)
 def test_every_sequence_keeps_the_invariants(place):  # noqa: F811
-    seen, store = set(), place.open()
+    seen, store = set(), watched(place.open())
     logging.disable()  # pytest would keep each record, and with it a run's frames
     try:
         with asyncio.Runner() as runner:
@@ -161,7 +186,8 @@ def test_every_sequence_keeps_the_invariants(place):  # noqa: F811
             runner.run(store.aclose())
     finally:
         logging.disable(logging.NOTSET)
-    assert seen >= {"completed", "unfixable_error", "awaiting_approval", "cancelled", "crashed"}
+    assert seen >= {"completed", "unfixable_error", "awaiting_approval", "awaiting_result"}
+    assert seen >= {"cancelled", "interrupted", "crashed", "refused"}
     assert seen >= {None, "Interrupted", *DID_NOT_RUN}
     gc.collect()
     assert not [deps for deps in seen if isinstance(deps, weakref.ref) and deps()]

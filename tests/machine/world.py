@@ -1,13 +1,14 @@
 """One conversation, driven step by step, with a record of what really happened to each call.
 
 Every tool and every model call stops at a gate. The driver waits until nothing else can move, and
-then opens one gate, cancels the run or kills its worker. So an operation takes the same course
-however fast the store is, and two worlds can be compared.
+then opens one gate, sends a message, cancels the run or kills its worker. So an operation takes the
+same course however fast the store is, and two worlds can be compared.
 """
 
 import asyncio
+import inspect
+import itertools
 from collections import Counter
-from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from agentloop import (
@@ -21,10 +22,13 @@ from agentloop import (
     ToolStarted,
     TransientError,
     UnfixableError,
+    UserMessage,
+    WithArtifact,
     dump_messages,
     load_messages,
     tool,
 )
+from agentloop.fastapi import wait_for_runs
 from agentloop.testing import ScriptedModel
 from tests.loop.scripts import results
 
@@ -40,9 +44,12 @@ TOOLS = {
     "staff_read": {"idempotent": True},
     "staff_pay": {"idempotent": False, "needs_approval": True},
     "staff_optional": {"optional": True},
+    "ask": {"external": True},
+    "ask_in_order": {"external": True, "sequential": True},
+    "finish": {"final": True},
 }
 FAILURES = {"fixable": ValueError, "transient": TransientError, "unfixable": UnfixableError}
-NAMES = [*TOOLS, "child", "no_such_tool"]
+NAMES = [*TOOLS, "child", "no_such_tool", "transfer_to_second", "transfer_to_first"]
 BEHAVIOURS = ["ok", *FAILURES, "invalid"]
 
 
@@ -51,6 +58,7 @@ class Operation:
     number: int
     prompt: str | None
     approvals: dict
+    results: dict
     replies: list
     """Each is a list of (tool, behaviour). The model answers once they are used up."""
     role: str
@@ -67,33 +75,11 @@ class Deps:
 
 @dataclass
 class Worker:
-    """One process's view of a store. Once it is dead, nothing that it does has any effect."""
+    """One process. Once it is dead, nothing that it does has any effect."""
 
-    store: object
     dead: bool = False
     in_flight: int = 0
     gates: dict = field(default_factory=dict)
-
-    async def read(self, id):
-        return await self._track(self.store.read(id))
-
-    @asynccontextmanager
-    async def lease(self, id):
-        holding = self.store.lease(id)
-        self._lease = await self._track(holding.__aenter__())
-        self.records = self._lease.records
-        try:
-            yield self
-        finally:  # for a dead worker, this stands for the lease running out
-            await self._track(holding.__aexit__(None, None, None))
-
-    async def append(self, records):
-        self._require_alive()
-        await self._track(self._lease.append(records))
-
-    async def confirm(self):
-        self._require_alive()
-        await self._track(self._lease.confirm())
 
     async def gate(self, name):
         if not self.dead:
@@ -115,16 +101,28 @@ class Worker:
             if not self.in_flight and not ready:
                 return
 
-    def _require_alive(self):
-        if self.dead:
-            raise StoreError("This worker is dead.")
 
-    async def _track(self, operation):
-        self.in_flight += 1
-        try:
-            return await operation
-        finally:
-            self.in_flight -= 1
+def watched(store):
+    """Lets `store.worker` see the store's statements, and keeps a dead worker from writing."""
+
+    def wrap(name, method):
+        async def statement(*args, **keywords):
+            worker = store.worker
+            if worker.dead and name in ("append", "renew", "change"):
+                raise StoreError("This worker is dead.")
+            worker.in_flight += 1  # a dead worker's release stands for its lease running out
+            try:
+                return await method(*args, **keywords)
+            finally:
+                worker.in_flight -= 1
+
+        return statement
+
+    store.worker = Worker()
+    for name, method in inspect.getmembers(store._database, inspect.iscoroutinefunction):
+        if not name.startswith("_"):
+            setattr(store._database, name, wrap(name, method))
+    return store
 
 
 class World:
@@ -134,6 +132,7 @@ class World:
         self.reported = set()
         """The calls whose results were in the history when a run stopped as unfixable."""
         self.violations, self.deps = [], []
+        self.sent, self.dropped = set(), set()
         self.crashed = False
         self.conversation = None
         self._agent = self._build_agent()
@@ -142,56 +141,92 @@ class World:
     async def perform(self, operation):
         """Returns what the caller saw."""
         self._operation, self._script = operation, enumerate(operation.replies)
-        self._worker = worker = Worker(self.store)
+        self._worker = worker = Worker()
         if self.store:
-            self.conversation = self._agent.conversation(id=self.id, store=worker)
-        self.conversation = self.conversation or self._agent.conversation()
+            self.store.worker = worker
+        self.conversation = self._reopened()
         self.approved |= {id for id, decision in operation.approvals.items() if decision is True}
-        events, opened = [], 0
-        task = asyncio.create_task(self._call(operation, events))
-        while await worker.settle() or not task.done():
-            if operation.interruption and opened == operation.after:
-                self._interrupt(operation.interruption, task)
-            elif worker.gates:
-                worker.gates[min(worker.gates)].set_result(None)
-            opened += 1
-            assert opened < 1000, "the run is stuck"
-        if self.store:
-            self.conversation = self._agent.conversation(id=self.id, store=self.store)
-            await self.conversation.load()
+        events, turns = [], itertools.count()
+        tasks = [task := asyncio.create_task(self._call(operation, events))]
+        async with asyncio.timeout(60):
+            while await worker.settle() or not all(each.done() for each in tasks):
+                if not worker.gates:
+                    await asyncio.sleep(0.002)
+                elif next(turns) == operation.after and operation.interruption:
+                    tasks.append(asyncio.create_task(self._interrupt(operation, task)))
+                else:
+                    worker.gates[min(worker.gates)].set_result(None)
+        await asyncio.gather(*tasks[1:])
+        self.conversation = self._reopened()
+        await self.conversation.load()
         if worker.dead:
             task.cancelled() or task.exception()
             return "crashed"
         if task.cancelled():
-            return "cancelled"
-        if isinstance(task.exception(), CannotResume):
-            return "cannot resume"
+            return "interrupted"
+        if isinstance(task.exception(), CannotResume | PermissionError):
+            return "refused"
         self._check_result(result := task.result(), events, operation)
-        return result.stop_reason, result.text, result.usage, result.pending
+        return result.stop_reason, result.text, result.usage, result.pending, result.agent
+
+    async def rewind(self, choice):
+        if self.store:
+            self.store.worker = Worker()
+        messages = self.conversation.messages
+        prompts = [at for at, m in enumerate(messages) if type(m) is UserMessage and not m.internal]
+        if prompts:
+            index = prompts[choice % len(prompts)]
+            await self.conversation.rewind(index)
+            assert self.conversation.messages == messages[:index]
+            self.sent -= {getattr(message, "content", None) for message in messages[index:]}
+            self.dropped |= {c.id for m in messages[index:] for c in getattr(m, "tool_calls", ())}
+            self.reported |= {result.tool_call_id for result in results(self.conversation)}
+
+    def _reopened(self):
+        if self.store:
+            return self._agent.conversation(id=self.id, store=self.store)
+        return self.conversation or self._agent.conversation()
 
     async def _call(self, operation, events):
         deps, conversation = Deps(operation.role), self.conversation
         self.deps.append(deps)
-        if operation.reader == "stream":
-            given = {"approvals": operation.approvals, "deps": deps}
-            async with conversation.stream(operation.prompt, **given) as stream:
+        answers = {"approvals": operation.approvals, "results": operation.results}
+        if operation.reader in ("stream", "follower"):
+            if operation.reader == "follower":
+                await conversation.start(operation.prompt, deps=deps, **answers)
+                stream = conversation.follow()
+            else:
+                stream = conversation.stream(operation.prompt, deps=deps, **answers)
+            async with stream:
                 events += [event async for event in stream]
             return stream.result
         given = {"deps": deps, "on_event": events.append if operation.reader else None}
         if operation.prompt:
             return await conversation.run(operation.prompt, **given)
-        return await conversation.resume(approvals=operation.approvals, **given)
+        return await conversation.resume(**answers, **given)
 
-    def _interrupt(self, how, task):
-        if how == "crash":
+    async def _interrupt(self, operation, task):
+        if operation.interruption == "send":
+            text = f"Message {operation.number}."
+            assert await self.conversation.send(text)
+            self.sent.add(text)
+            return
+        if operation.interruption == "cancel":
+            assert await self.conversation.cancel()
+            return
+        if operation.interruption == "crash":
             self._worker.dead = self.crashed = True
             if not self.store:  # all that outlives the process is a dump
-                saved = dump_messages(self.conversation.messages)
+                saved, self.sent = dump_messages(self.conversation.messages), set()
                 self.conversation = self._agent.conversation(load_messages(saved))
         task.cancel()
+        await wait_for_runs(timeout=0)
 
     def _check_result(self, result, events, operation):
-        assert bool(result.pending) == (result.stop_reason == "awaiting_approval")
+        awaits = result.stop_reason.startswith("awaiting")
+        assert bool(result.pending) == awaits or result.stop_reason == "cancelled"
+        said = [m.content for m in result.messages if isinstance(m, UserMessage)]
+        assert all(said.count(text) == 1 for text in self.sent) or result.stop_reason != "completed"
         assert (result.to_dict()["output"] is not None) == (result.stop_reason == "completed")
         assert result.messages == self.conversation.messages
         if result.stop_reason == "unfixable_error":
@@ -201,6 +236,11 @@ class World:
             started = [e.call.id for e in events if isinstance(e, ToolStarted)]
             finished = [e.call.id for e in events if isinstance(e, ToolFinished)]
             assert sorted(started) == sorted(finished) == sorted(set(finished))
+            assert all(
+                e.data == e.call.id
+                for e in events
+                if e.type == "tool_progress" and e.call.name != "child"
+            )
             assert events[-1].result is result
 
     def _build_agent(self):
@@ -210,11 +250,12 @@ class World:
                 self.effects[id] += 1
                 if name.startswith("staff") and context.deps.role != "staff":
                     self.violations.append(f"a guest ran {id}")
+            context.progress(id)
             await worker.gate(id)
             if behaviour in FAILURES:
                 raise FAILURES[behaviour](f"{id} failed")
             self.returned.add(id)
-            return id
+            return WithArtifact(id, [id])
 
         def declare(name, **options):
             async def work(behaviour: str, context: Context):
@@ -244,7 +285,8 @@ class World:
 
         self._models = child.model, ScriptedModel(self._reply)
         tools = [*tools.values(), child.as_tool(name="child")]
-        return Agent(self._models[1], tools=tools, prepare=by_role, errors=errors)
+        second = Agent(self._models[1], tools=tools, prepare=by_role, errors=errors, name="second")
+        return second.replace(name="first", handoffs=[second], check_prompt=_refuse_rudeness)
 
     async def _reply(self, args):
         for result in getattr(args.messages[-1], "results", ()):
@@ -263,6 +305,11 @@ class World:
     def forget_requests(self):
         for model in self._models:
             model.calls.clear()
+
+
+def _refuse_rudeness(content, context):
+    if content == "Rude!":
+        raise PermissionError
 
 
 def _name(callback):

@@ -58,6 +58,8 @@ async def call_tool(context, params):
         case "reject":
             raise MCPError(arguments["code"], "that will not do")
         case "give":
+            for done in range(arguments.pop("steps", 0)):
+                await context.session.report_progress(done, 2, f"step {done}")
             return types.CallToolResult.model_validate(arguments)
         case "picture":
             data = base64.b64encode(PNG + bytes(arguments["size"])).decode()

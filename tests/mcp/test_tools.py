@@ -182,3 +182,11 @@ async def test_without_the_extra_the_import_says_how_to_get_it():
     code = "import sys; sys.modules['mcp'] = None; import agentloop.mcp"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert 'pip install ".[mcp]"' in done.stderr
+
+
+async def test_a_servers_progress_notifications_are_the_calls_progress(tools):
+    events, given = [], call("give", content=[text("Done")], steps=2)
+    await agent_for(tools, [given]).run("go", on_event=events.append)
+    assert [event.data for event in events if event.type == "tool_progress"] == [
+        {"progress": done, "total": 2, "message": f"step {done}"} for done in range(2)
+    ]

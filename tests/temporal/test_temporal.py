@@ -188,3 +188,27 @@ async def test_a_retry_never_returns_another_jobs_answer(store):
     with pytest.raises(ApplicationError, match="Another run") as failed:
         await ActivityEnvironment().run(activity, leg)
     assert failed.value.non_retryable
+
+
+async def test_an_external_result_is_validated_and_a_handoff_and_a_final_tool_end_the_job(
+    started,
+):
+    @tool(external=True, final=True)
+    def ask_age() -> int: ...
+
+    async def pending():
+        while not (calls := await handle.query(AgentWorkflow.pending)):
+            await asyncio.sleep(0.05)
+        return calls[0]
+
+    clerk = Agent(ScriptedModel([call("ask_age")]), tools=[ask_age], name="clerk")
+    desk = Agent(ScriptedModel([call("transfer_to_clerk")]), name="desk", handoffs=[clerk])
+    handle = await started(desk)
+    id = (await pending())["id"]
+    with pytest.raises(WorkflowUpdateFailedError):
+        await handle.execute_update(AgentWorkflow.approve, {id: True})
+    await handle.execute_update(AgentWorkflow.answer, {id: "old"})
+    assert "is not what 'ask_age' returns" in (await pending())["refused"]
+    await handle.execute_update(AgentWorkflow.answer, {id: 42})
+    outcome = await handle.result()
+    assert (outcome.output, outcome.agent) == (42, "clerk")
