@@ -50,6 +50,8 @@ def _judge_untrusted(
 ) -> Verdict | None:
     """The verdict of the application's own names and of error text, if either has one."""
     own = [seen for seen in chain if not seen.is_library and not seen.is_answer]
+    # The MCP SDK says this for any exception in a handler, such as one that a bad argument caused.
+    own = [seen for seen in own if (seen.code, seen.message) != ("-32603", "Internal server error")]
     readings = [_text(seen, given, is_input or isinstance(seen.exc, _ABOUT_INPUT)) for seen in own]
     claim, text = first_match([(s.claims, "") for s in own], given), first_match(readings, given)
     claimed = claim.rule.cause.severity if claim else None

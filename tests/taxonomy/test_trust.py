@@ -165,6 +165,11 @@ def test_a_servers_structured_content_is_only_text_too():
     assert (found.severity, found.from_text) == ("unfixable", True)
 
 
+def test_the_mcp_sdks_mask_for_any_exception_is_no_outage():
+    assert severity(ToolError("Internal server error", code=-32603)) == "fixable"
+    assert severity(ToolError("Internal server error")) == "transient"
+
+
 def test_a_relayed_error_that_no_rule_reads_stays_fixable():
     errors = ErrorRegistry(defaults=False, unknown=Severity.UNFIXABLE)
     assert errors.classify(ToolError("401 Unauthorized")).severity == "fixable"
