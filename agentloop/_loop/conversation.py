@@ -18,10 +18,11 @@ from agentloop._loop.handle import EventStream, RunHandle
 from agentloop._loop.history import History, Rewind
 from agentloop._loop.journal import Journal
 from agentloop._loop.limits import Limits
+from agentloop._loop.opening import RunRequest
 from agentloop._loop.pending import Answers
 from agentloop._loop.records import replay_async
 from agentloop._loop.relay import Feed, Relay, Sent, relay_for
-from agentloop._loop.run import Run, RunRequest
+from agentloop._loop.run import Run
 from agentloop._loop.team import Team
 from agentloop._redaction import describe
 from agentloop._types.callbacks import OnEvent, as_emit
@@ -130,7 +131,7 @@ class Conversation(Generic[OutputT]):
         run = self._current
         if run is None:
             return self._history.usage()
-        return self._history.usage(without=run.scope.run_id) + run.budget.usage
+        return self._history.usage(without=run.id) + run.budget.usage
 
     @property
     def pending(self) -> tuple[ToolCall, ...]:
@@ -353,9 +354,9 @@ class Conversation(Generic[OutputT]):
         try:
             async with self._held() as lease:
                 run = self._current = self._new_run(request, lease, events)
-                feed.history, feed.run_id = self._history, run.scope.run_id
+                feed.history, feed.run_id = self._history, run.id
                 async with self._relay.attach(feed, run.cancel) as inbox:
-                    events.origin = str(end_of_trail(self._history, run.scope.run_id))
+                    events.origin = str(end_of_trail(self._history, run.id))
                     events.wake()
                     result = await run.execute(self._loop, cancellation, inbox)
         except AgentLoopError as error:

@@ -178,19 +178,6 @@ class History:
         calls = self.last_calls.tool_calls
         return ToolResultMessage([self.results[c.id] for c in calls if c.id in self.results])
 
-    def run_to_continue(self, run_id: str | None, *, resuming: bool) -> RunRecord | None:
-        """The run with this id or, for a resume with no id, the last run if its process died."""
-        last = self.last_run
-        if run_id is None:
-            return last if resuming and last and not last.ended else None
-        earlier = self.runs.get(run_id)
-        if earlier and earlier.prompted and earlier is not last:
-            raise CannotResume(
-                "Another run has continued this conversation since this one was interrupted. "
-                "Read it from the store, and run one job on it at a time."
-            )
-        return earlier
-
     def validate(self, entries: Sequence[Entry]) -> None:
         """Raise `InvalidHistory` if adding these would give a history that cannot be read back."""
         if messages := [entry for entry in entries if isinstance(entry, Message)]:

@@ -46,14 +46,13 @@ class Limits:
 class Budget:
     """What one run has used. What a nested run spends is charged to every run above it too."""
 
-    def __init__(self, limits: Limits, parent: Spending | None, earlier: RunRecord | None) -> None:
-        """`earlier` is what this same run had used when its process died."""
+    def __init__(self, limits: Limits, parent: Spending | None, record: RunRecord) -> None:
+        """`record` holds what the run had used before, if its process died."""
         self.limits, self._parent = limits, parent
-        self.steps, self.usage = (earlier.steps, earlier.usage) if earlier else (0, Usage())
-        used = earlier.seconds if earlier else 0
-        self._began = monotonic() - used
+        self.steps, self.usage = record.steps, record.usage
+        self._began = monotonic() - record.seconds
         allowed = math.inf if limits.seconds is None else limits.seconds
-        self.own_deadline = asyncio.get_running_loop().time() + allowed - used
+        self.own_deadline = asyncio.get_running_loop().time() + allowed - record.seconds
         self.deadline = min(self.own_deadline, parent.deadline if parent else math.inf)
         self.caps_cost = limits.cost is not None or bool(parent and parent.caps_cost)
 

@@ -149,6 +149,16 @@ def relay_for(store: Store | None, conversation_id: str | None, history: History
     return _local.setdefault(key, LocalRelay((store, conversation_id)))
 
 
+async def close_unless_waiting(inbox: Inbox, history: History) -> bool:
+    """Close the inbox and return True, unless it holds a message that the history lacks."""
+    # With nothing waiting, a refusal means a lost lease, which the run's last write reports.
+    while not await inbox.close() and (waiting := await inbox.waiting()):
+        if any(sent.id not in history.delivered for sent in waiting):
+            return False
+        await inbox.remove(waiting)
+    return True
+
+
 def idle_feed(history: History) -> Feed:
     events = EventLog()
     events.close()

@@ -4,9 +4,8 @@ Only the methods here assign that state. What they call takes values and returns
 """
 
 import asyncio
-import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,37 +14,29 @@ from anyio.lowlevel import checkpoint_if_cancelled
 
 from agentloop import _log
 from agentloop._eventlog import EventLog
-from agentloop._loop.asker import Asker
-from agentloop._loop.history import Entry, RunRecord
+from agentloop._loop.asker import Asker, Calls, Retry
+from agentloop._loop.history import Entry, History, RunRecord
 from agentloop._loop.journal import Journal
-from agentloop._loop.limits import Budget, Limits
-from agentloop._loop.non_answers import EMPTY_REPLY, is_missing_answer, last_text, missed_call
-from agentloop._loop.pending import Answers, hold_calls, reopen
+from agentloop._loop.limits import Budget
+from agentloop._loop.opening import RunRequest, first_record, opening_of
+from agentloop._loop.pending import reopen
 from agentloop._loop.plan import Step, ends_run
-from agentloop._loop.relay import Inbox, LocalRelay, Sent
+from agentloop._loop.relay import Inbox, LocalRelay, Sent, close_unless_waiting
 from agentloop._loop.repeats import Repeats, Repetition
 from agentloop._loop.settings import Settings
 from agentloop._loop.step import StepRunner
 from agentloop._loop.team import Team, final_result
-from agentloop._retry.answers import Accepted
-from agentloop._tools import outcomes
 from agentloop._tools.executor import ToolExecutor
-from agentloop._tools.repair import repair_calls
-from agentloop._tools.tool import Tool
 from agentloop._types.calls import Reply
 from agentloop._types.context import Attempt, Context
 from agentloop._types.events import Discarded, StepStarted, ToolFinished
 from agentloop._types.exceptions import (
     AgentLoopError,
-    CannotResume,
-    ModelError,
-    ModelErrorKind,
     RunStopped,
 )
 from agentloop._types.messages import (
     AssistantMessage,
     FinishReason,
-    ToolCall,
     ToolResultMessage,
     UserMessage,
 )
@@ -59,27 +50,11 @@ from agentloop._types.stops import (
     awaited,
     recorded_failure,
 )
-from agentloop._types.usage import Usage
 
 _ANSWERED = StopReason.COMPLETED, *CUT_SHORT.values()
 _ANSWER_AGAIN = UserMessage(
     "Your last reply could not be used. Answer again, in full.", internal=True
 )
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class RunRequest:
-    """What a run is asked to do."""
-
-    prompt: UserMessage | None = None
-    answers: Answers = field(default_factory=Answers)
-    deps: Any = None
-    limits: Limits | None = None
-    tools_allowed: bool = True
-    parent: RunScope | None = None
-    """The run that this one is nested in."""
-    run_id: str | None = None
-    """Requested again with the same id, a run keeps its counts and adds its prompt only once."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,20 +76,24 @@ class Run:
         conversation_id: str | None,
         notes: dict[object, Any],
     ) -> None:
-        self._team, self._request, settings = team, request, team.agent(journal.history.agent)
-        self._journal, self._events, self.history = journal, events, journal.history
-        parent, limits = request.parent, request.limits or team.first.limits
-        earlier = self.history.run_to_continue(request.run_id, resuming=request.prompt is None)
-        self.budget = Budget(limits, parent.budget if parent else None, earlier)
+        self._team, self._request, self._journal, self._events = team, request, journal, events
+        self._inbox: Inbox = LocalRelay(self.history)
+        parent, agent = request.parent, team.agent(self.history.agent)
+        self._record = record = first_record(self.history, request)
+        """What is stored of the run besides its budget."""
+        self.budget = Budget(
+            request.limits or team.first.limits, parent.budget if parent else None, record
+        )
+        self._stopping = anyio.CancelScope(deadline=self.budget.own_deadline)
         events.deadline = self.budget.deadline
-        self.scope = RunScope(
-            run_id=earlier.id if earlier else request.run_id or os.urandom(8).hex(),
+        self._scope = RunScope(
+            run_id=record.id,
             conversation_id=conversation_id or (parent.conversation_id if parent else None),
-            agent_name=settings.name,
-            model=settings.call_args.model,
+            agent_name=agent.name,
+            model=agent.call_args.model,
             prompt=request.prompt,
             budget=self.budget,
-            models=settings.models,
+            models=agent.models,
             tracer=team.first.models.tracer or (parent.tracer if parent else None),
             notes=notes,
             summaries=self.history.summaries,
@@ -122,29 +101,42 @@ class Run:
             confirm_lease=journal.confirm_lease,
             depth=parent.depth + 1 if parent else 0,
         )
-        self._repeats = Repeats(limits.repeats)
+        self._asker = self._new_asker(agent, ())
         self._executors: dict[str | None, ToolExecutor] = {}
-        self._take_over(settings, attempts=())
-        self._inbox: Inbox = LocalRelay(self.history)
-        self._stopping = anyio.CancelScope(deadline=self.budget.own_deadline)
-        self._checked = self._cancelled = self.has_messages = False
+        self._repeats, self.repetition = Repeats(self.budget.limits.repeats), Repetition()
         self._outcomes: list[ToolFinished] | None = None
         """This run's outcomes in a tool step on which it has not yet decided whether to go on."""
-        self.repetition = Repetition()
         self._text = ""
-        self._prompted = bool(earlier and earlier.prompted)
-        # A run that was cancelled or died after its tools may have had a stop to report.
-        last = self.history.last_run if request.prompt is None else None
-        unreported = (
-            last is not None
-            and last.called_tools
-            and last.stop_reason in (None, StopReason.CANCELLED)
-        )
-        self._called_tools = unreported or bool(earlier and earlier.called_tools)
+        self._checked = self._cancelled = self.has_messages = False
         self._ending: Ending | None = None
-        if earlier and earlier.stop_reason and earlier.stop_reason is not StopReason.COMPLETED:
+        if record.stop_reason and record.stop_reason is not StopReason.COMPLETED:
             # The run had already stopped when its worker died. Report that stop again.
-            self._ending = Ending(earlier.stop_reason, earlier.error)
+            self._ending = Ending(record.stop_reason, record.error)
+
+    @property
+    def id(self) -> str:
+        return self._record.id
+
+    @property
+    def history(self) -> History:
+        return self._journal.history
+
+    @property
+    def attempts(self) -> tuple[Attempt, ...]:
+        return self._asker.attempts
+
+    @property
+    def answered(self) -> bool:
+        return self._ending is not None and self._ending.reason in _ANSWERED
+
+    def context(self) -> Context:
+        return Context(
+            deps=self._request.deps,
+            usage=self.budget.usage,
+            attempts=self._asker.recent_attempts,
+            run_id=self.id,
+            _scope=self._scope,
+        )
 
     # Start and end
 
@@ -155,34 +147,72 @@ class Run:
         if self._ending:
             return self._result()
         self._inbox = inbox
-        _log.bind_run(self.scope.run_id, self.scope.conversation_id)
-        proceed, tracer = partial(self._within_limits, loop, cancellation), self.scope.tracer
+        _log.bind_run(self.id, self._scope.conversation_id)
+        proceed, tracer = partial(self._within_limits, loop, cancellation), self._scope.tracer
         try:
-            result = await (tracer.run(self.scope, proceed) if tracer else proceed())
+            result = await (tracer.run(self._scope, proceed) if tracer else proceed())
         except BaseException as error:
-            if not self._checked:  # the run never began, so the last run's record still stands
-                raise
-            if isinstance(error, asyncio.CancelledError):
-                _log.info("run_cancelled", steps=self.budget.steps)
-            else:
-                _log.info("run_failed", error_type=type(error).__name__, steps=self.budget.steps)
             try:
                 await self._store_end(error)
             except AgentLoopError as also:  # the first failure is the one to raise
                 _log.warning("run_end_not_stored", error=str(also))
             raise
         await self._store_end(result)
-        failure = result.error
-        (_log.info if result.stop_reason in ORDINARY else _log.warning)(
-            "run_stopped",
-            stop_reason=result.stop_reason,
-            steps=self.budget.steps,
-            tokens=result.usage.total_tokens,
-            tool=failure and failure.tool,
-            error=failure and failure.message,
-            rule=failure and failure.rule,
-        )
         return result
+
+    def cancel(self) -> None:
+        if not self._cancelled:
+            self._cancelled, self._events.deadline = True, asyncio.get_running_loop().time()
+            self._stopping.cancel()
+
+    async def open(self) -> tuple[Reply, ToolResultMessage] | None:
+        """Settle what an earlier run left open, and add the prompt.
+
+        Returns the last tool step, if this run has to decide whether to go on from it.
+        """
+        history, asker, answers = self.history, self._asker, self._request.answers
+        opening = opening_of(history, self._request, self._record)
+        if (prompt := opening.prompt) and not prompt.internal:
+            await self._team.check_prompt(prompt.content, self.context(), history.agent)
+        self._outcomes = [] if opening.undecided and not history.open_calls else None
+        prepared = bool(
+            asker.settings.prepare and opening.needs_tools(history, answers, asker.tools)
+        )
+        if prepared:
+            await asker.make_instructions(self.context())
+            await asker.recall_tools(history.closed[: -1 if history.open_calls else -2])
+        answers = answers.validated(history, asker.tools, prepared=prepared)
+        self._checked, reply = True, history.last_calls
+
+        if not prompt:
+            if self._events.published:  # so that followers find the run even if it dies now
+                await self._append()
+            self._events.begin(self.id)
+        if history.open_calls:
+            self._text = "" if prompt else reply.text
+            step, executor = asker.step(reply, {}), self._executor()
+            await self._run_step(
+                await reopen(
+                    step, history, answers, executor, self.context(), superseded=bool(prompt)
+                )
+            )
+        if prompt:
+            await self._deliver(self._inbox.left_over)
+            self._record = replace(self._record, prompted=True)
+            await self._append(prompt)
+            self._events.begin(self.id)
+        if not prepared:  # this comes last, so that the prompt is kept if it fails
+            await asker.make_instructions(self.context())
+        if opening.after_tools:
+            await self._accept_final()
+        elif opening.answer and (
+            answer := await asker.answer_again(history.closed, self.context())
+        ):
+            await self._accept(answer.text, Ending(StopReason.COMPLETED, None, answer.output))
+        elif opening.answer:
+            await self._append(_ANSWER_AGAIN)  # providers refuse a request that ends in their reply
+        calling = Reply(message=reply, finish_reason=FinishReason.TOOL_CALLS)
+        return (calling, history.step_results()) if opening.undecided else None
 
     async def _within_limits(
         self, loop: Callable[[], Awaitable[None]], cancellation: anyio.CancelScope
@@ -205,104 +235,36 @@ class Run:
             return self._result()
         raise asyncio.CancelledError
 
-    def cancel(self) -> None:
-        if not self._cancelled:
-            self._cancelled, self._events.deadline = True, asyncio.get_running_loop().time()
-            self._stopping.cancel()
+    async def _store_end(self, outcome: RunResult[Any] | BaseException) -> None:
+        if not self._checked:  # the run never began, so the last run's record still stands
+            return
+        _log_end(outcome, self.budget.steps)
+        record = self._counts()
+        if isinstance(outcome, RunResult):
+            record = record.stopped(outcome, typed=self._asker.settings.read_output is not None)
+        elif isinstance(outcome, Exception) or not self._events.detached:
+            record = record.failed(outcome)
+        # A started run that a shutdown cancels has not ended: the next start() continues it.
+        if self.history.closed:
+            await self._journal.record(record)
 
-    async def open(self) -> tuple[Reply, ToolResultMessage] | None:
-        """Settle what an earlier run left open, and add the prompt.
-
-        Returns the last tool step, if this run has to decide whether to go on from it.
-        """
-        history, answers = self.history, self._request.answers
-        prompt = None if self._prompted else self._request.prompt
-        last = history.closed[-1] if history.closed else None
-        answers.check(history)
-        if not (prompt or last):
-            raise CannotResume(
-                "The conversation is empty, so there is nothing to resume. Call run(prompt)."
-            )
-        if prompt and not prompt.internal:
-            await self._team.check_prompt(prompt.content, self.context(), history.agent)
-        after_tools = isinstance(last, ToolResultMessage)
-        # An answer that is sent twice must not carry the run past the stop that it led to.
-        if after_tools and (self._called_tools or answers):
-            self._outcomes = []
-        open_calls, undecided = history.open_calls, self._outcomes is not None
-        unsettled = open_calls or undecided or (after_tools and not prompt)
-        if prepared := bool(unsettled and self._settings.prepare and self._needs_tools()):
-            await self._asker.make_instructions(self.context())
-            await self._asker.recall_tools(history.closed[: -1 if open_calls else -2])
-        answers = answers.validated(history, self._asker.tools, prepared=prepared)
-        self._checked = True
-
-        reply = history.last_calls
-        if not prompt:
-            if self._events.published:  # so that followers find the run even if it dies now
-                await self._append()
-            self._events.begin(self.scope.run_id)
-        if open_calls:
-            self._text, step = "" if prompt else reply.text, self._step(reply, {})
-            step = await reopen(
-                step, history, answers, self._executor, self.context(), superseded=bool(prompt)
-            )
-            await self._run_step(step)
-        if prompt:
-            await self._deliver(self._inbox.left_over)
-            self._prompted = True
-            await self._append(prompt)
-            self._events.begin(self.scope.run_id)
-        if not prepared:  # this comes last, so that the prompt is kept if it fails
-            await self._asker.make_instructions(self.context())
-        if not prompt and unsettled:
-            await self._accept_final()
-        elif (
-            not prompt and isinstance(last, AssistantMessage) and not await self._accept_again(last)
-        ):
-            await self._append(_ANSWER_AGAIN)  # providers refuse a request that ends in their reply
-        if open_calls or undecided:
-            return Reply(
-                message=reply, finish_reason=FinishReason.TOOL_CALLS
-            ), history.step_results()
-        return None
-
-    def _needs_tools(self) -> bool:
-        """Whether settling the last step depends on which tools `prepare` declares for it."""
-        history, own, deciding = self.history, self._asker.tools, self._outcomes is not None
-        return (
-            len(history.pending) < len(history.open_calls)
-            or any(map(self._request.answers.uses, history.pending))
-            or any(
-                ends_run(result, own) and (deciding or bool(history.open_calls))
-                if result.is_error
-                else result.tool not in own
-                for result in history.results.values()
-            )
+    def _result(self) -> RunResult[Any]:
+        ending, pending = self._ending or Ending(StopReason.STOPPED), self.history.pending
+        if pending and ending.reason not in (StopReason.UNFIXABLE_ERROR, StopReason.CANCELLED):
+            ending = Ending(awaited(pending))
+        return RunResult(
+            stop_reason=ending.reason,
+            text=self._text,
+            messages=self.history.messages,
+            usage=self.budget.usage,
+            attempts=self.attempts,
+            error=ending.error,
+            pending=pending,
+            run_id=self.id,
+            citations=self.history.citations(self.id),
+            agent=self.history.agent or self._asker.settings.name,
+            _output=ending.output,
         )
-
-    def _take_over(self, settings: Settings, attempts: tuple[Attempt, ...]) -> None:
-        """Go on as this agent. What a tool's failures have taught is kept for when it is back."""
-        self._settings, allowed = settings, self._request.tools_allowed
-        self._asker = Asker(
-            settings, self._events, self.budget.spend, tools_allowed=allowed, attempts=attempts
-        )
-        new = ToolExecutor(
-            settings.errors, settings.breaker, settings.max_result_chars, self.budget.deadline
-        )
-        self._executor = self._executors.setdefault(settings.name, new)
-
-    async def _accept_again(self, answer: AssistantMessage) -> bool:
-        """Resuming a completed conversation gives its answer again, with no model call."""
-        if answer.internal or answer.cut_short:
-            return False
-        closed, text = self.history.closed, answer.text
-        if not text.strip() and closed[-2:-1] == [EMPTY_REPLY]:
-            text = last_text(closed)
-        verdict = await self._asker.judge_again(text, closed, self.context())
-        if isinstance(verdict, Accepted):
-            await self._accept(text, None, verdict.output)
-        return isinstance(verdict, Accepted)
 
     # Between steps
 
@@ -317,25 +279,15 @@ class Run:
         self.budget.spend(steps=1)  # before the call, so that parallel runs cannot overrun together
         await checkpoint_if_cancelled()
         await self._deliver(await self._inbox.waiting())
-        if (agent := self._team.agent(self.history.agent)) is not self._settings:
+        if (agent := self._team.agent(self.history.agent)) is not self._asker.settings:
             _log.info("handed_off", agent=agent.name)
-            self._take_over(agent, self.attempts)
-            self.scope = replace(self.scope, agent_name=agent.name, models=agent.models)
+            self._asker = self._new_asker(agent, self.attempts)
+            self._scope = replace(self._scope, agent_name=agent.name, models=agent.models)
             await self._asker.make_instructions(self.context())
+        if warning := self.repetition.warning:
+            await self._append(UserMessage(warning, internal=True))
+        self.repetition = Repetition()
         return True
-
-    async def _deliver(self, waiting: Sequence[Sent]) -> None:
-        """Add sent messages to the history. Their ids go with them, in case this run dies now."""
-        self.has_messages = False
-        if new := {s.id: s.message for s in waiting if s.id not in self.history.delivered}:
-            await self._journal.append(*new.values(), replace(self._record(), delivered=[*new]))
-            self._repeats, self.repetition = Repeats(self.budget.limits.repeats), Repetition()
-        if waiting:
-            await self._inbox.remove(waiting)
-
-    @property
-    def answered(self) -> bool:
-        return self._ending is not None and self._ending.reason in _ANSWERED
 
     def stop(self, reason: StopReason, error: Failure | None = None) -> bool:
         """End the run for this reason, unless the model has answered. Returns False."""
@@ -346,131 +298,54 @@ class Run:
     def unfixable_in(self, message: ToolResultMessage) -> Failure | None:
         """The first failure that ends the run, by its recorded severity or else by its name."""
         for result in message.results:
-            if not result.is_error:
-                continue
-            if result.severity is None and result.error_type:
-                named = self._settings.errors._severity_by_name(result.error_type, result.tool)
-                result = replace(result, severity=named)
-            if ends_run(result, self._known_tools):
+            if result.is_error and result.severity is None and result.error_type:
+                errors = self._asker.settings.errors
+                result = replace(
+                    result, severity=errors._severity_by_name(result.error_type, result.tool)
+                )
+            if result.is_error and ends_run(result, self._asker.known_tools):
                 live = {outcome.call.id: outcome.error for outcome in self._outcomes or ()}
                 rule = "the result was recorded with an unfixable error"
                 return live.get(result.tool_call_id) or recorded_failure(result, rule)
         return None
 
+    async def _deliver(self, waiting: Sequence[Sent]) -> None:
+        """Add sent messages to the history. Their ids go with them, in case this run dies now."""
+        self.has_messages = False
+        if new := {s.id: s.message for s in waiting if s.id not in self.history.delivered}:
+            await self._journal.append(*new.values(), replace(self._counts(), delivered=[*new]))
+            self._repeats, self.repetition = Repeats(self.budget.limits.repeats), Repetition()
+        if waiting:
+            await self._inbox.remove(waiting)
+
     # A step
 
     async def ask_model(self) -> tuple[Reply, Step | None]:
         """One reply, and its tool calls if it has any. A rejected reply is `internal`."""
-        await checkpoint_if_cancelled()
-        if warning := self.repetition.warning:
-            await self._append(UserMessage(warning, internal=True))
-        self.repetition = Repetition()
         self._events.append(StepStarted(self.budget.steps))
         try:
             await self._events.wait_for_listener()
-            try:
-                reply = await self._asker.ask(self.history.closed, self.context)
-            except ModelError as error:
-                if error.kind is not ModelErrorKind.INVALID_TOOL_CALL:
-                    raise
-                if not error.usage.model_calls:
-                    self.budget.spend(Usage(model_calls=1, cost=0))
-                reply = Reply(
-                    message=AssistantMessage(), usage=error.usage, model=error.model or ""
-                )
-                return await self._report_failed_call(reply, str(error)), None
-            message = reply.message
-            if reply.finish_reason in CUT_SHORT:
-                message = replace(message, cut_short=reply.finish_reason)
-                if reply.finish_reason is FinishReason.REFUSAL and message.tool_calls:
-                    message = replace(message, tool_calls=(), state=None)
-            if not message.tool_calls:
-                return await self._judge(replace(reply, message=message)), None
-            may_run = (
-                self._asker.tools if self._request.tools_allowed and not message.cut_short else {}
-            )
-            message = repair_calls(self.history.with_unique_ids(message), may_run)
-            message, settled = await hold_calls(message, may_run, self.context())
+            asked = await self._asker.ask(self.history, self.context)
         except (asyncio.CancelledError, RunStopped):
             await self._keep_cut_off()
             raise
-        await self._append(message)
-        self._text = message.text
-        kept = reply if message is reply.message else replace(reply, message=message)
-        return kept, self._step(message, settled)
-
-    async def _judge(self, reply: Reply) -> Reply:
-        asker, answer, closed = self._asker, reply.message, self.history.closed
-        if not answer.cut_short and (problem := missed_call(reply, asker.call_args, asker.tools)):
-            self._events.append(Discarded())
-            return await self._report_failed_call(reply, problem)
-        if self._settings.strategy is None and is_missing_answer(reply, closed):
-            if closed[-1] != EMPTY_REPLY or not (text := last_text(closed)):
-                return await self._report_empty(reply)
-            reply = replace(reply, message=replace(answer, text=text))
-        verdict = await asker.judge(reply, self.context())
-        if not isinstance(verdict, Accepted):
-            await self._append(*verdict.added)
-            return replace(reply, message=replace(reply.message, internal=True))
-        await self._append(answer)
-        await self._accept(reply.message.text, CUT_SHORT.get(reply.finish_reason), verdict.output)
-        return reply
-
-    async def _accept(self, text: str, cut_short: StopReason | None, output: Any) -> None:
-        """The run ends on this answer, unless a message has been sent to it meanwhile."""
-        self._text = text
-        while not cut_short and not await self._inbox.close():
-            waiting = await self._inbox.waiting()
-            if any(sent.id not in self.history.delivered for sent in waiting):
-                self.has_messages = True
-                return
-            if not waiting:  # the lease is lost, which the last write reports
-                break
-            await self._inbox.remove(waiting)
-        self._ending = (
-            Ending(cut_short) if cut_short else Ending(StopReason.COMPLETED, None, output)
+        reply = asked.reply
+        if isinstance(asked, Retry):
+            await self._append(*asked.notes)
+            if asked.mistake:
+                self.repetition = self._repeats.observe([asked.mistake], self._asker.tools)
+            elif asked.hopeless:
+                self.repetition = Repetition(StopReason.NO_PROGRESS)
+            return replace(reply, message=replace(reply.message, internal=True)), None
+        await self._append(reply.message)
+        if isinstance(asked, Calls):
+            self._text = reply.message.text
+            return reply, asked.step
+        cut = CUT_SHORT.get(reply.finish_reason)
+        await self._accept(
+            asked.text, Ending(cut) if cut else Ending(StopReason.COMPLETED, None, asked.output)
         )
-
-    async def _keep_cut_off(self) -> None:
-        """After `cancel()`, the text that was streamed stays. Otherwise it is discarded."""
-        draft = self._events.draft
-        if self._cancelled and (text := draft.text.since(0)).strip():
-            thinking = draft.thinking.since(0)
-            await self._append(
-                AssistantMessage(text, thinking=thinking, cut_short=FinishReason.LENGTH)
-            )
-            self._text = text
-        else:
-            self._events.append(Discarded("cut_off"))
-
-    async def _report_failed_call(self, reply: Reply, problem: str) -> Reply:
-        """The model tried to call a tool, but no usable call arrived. It can fix that."""
-        mistake = outcomes.invalid_arguments(ToolCall(name="a tool"), problem)
-        self.repetition = self._repeats.observe([mistake], self._asker.tools)
-        text = f"Your tool call was rejected. {mistake.result.content}"
-        await self._append(UserMessage(text, internal=True))
-        _log.info("tool_call_rejected", error=mistake.result.content)
-        return replace(reply, message=replace(reply.message, internal=True))
-
-    async def _report_empty(self, reply: Reply) -> Reply:
-        """Ask once more. If that has been tried, there is no answer to be had."""
-        _log.info("empty_reply", model=reply.model)
-        self._events.append(Discarded())
-        if self.history.closed[-1] == EMPTY_REPLY:
-            self.repetition = Repetition(StopReason.NO_PROGRESS)
-        else:
-            await self._append(EMPTY_REPLY)
-        return replace(reply, message=replace(reply.message, internal=True))
-
-    def _step(self, message: AssistantMessage, settled: Mapping[str, ToolFinished]) -> Step:
-        return Step(
-            reply=message,
-            declared=self._asker.tools,
-            known=self._known_tools,
-            parallel=self._settings.parallel_tools,
-            tools_allowed=self._request.tools_allowed,
-            settled=settled,
-        )
+        return reply, None
 
     async def call_tools(self, step: Step) -> ToolResultMessage:
         """Run the step's calls, and return the results that it has so far."""
@@ -478,91 +353,83 @@ class Run:
         await self._accept_final()
         return self.history.step_results()
 
-    async def _accept_final(self) -> None:
-        """A final tool's success is the answer, once its step is closed with no fatal error."""
-        last, tools = self.history.closed[-1], self._known_tools
-        if (result := final_result(last, tools)) and not self.unfixable_in(
-            self.history.step_results()
-        ):
-            live = [each._value for each in self._outcomes or () if each.result is result]
-            recorded = self.history.last_run.output if self.history.last_run else ()
-            output = (
-                live[0] if live else tools[result.tool]._returns.restore(result.content, recorded)
-            )
-            await self._accept(self.history.last_calls.text, None, output)
-
     async def _run_step(self, step: Step) -> None:
-        self._called_tools, self._outcomes = True, []
-        await StepRunner(
-            step,
-            self._executor,
-            self._journal,
-            self._record,
-            self._events,
-            self.scope.tracer,
-            self.context(),
-            self._outcomes.append,
-        ).run()
-        self._executor.end_step()
+        if not self._record.called_tools:
+            self._record = replace(self._record, called_tools=True)
+        self._outcomes, executor, tracer = [], self._executor(), self._scope.tracer
+        wiring = self._journal, self._counts, self._events, tracer
+        await StepRunner(step, executor, *wiring, self.context(), self._outcomes.append).run()
+        executor.end_step()
         self.repetition = self._repeats.observe(self._outcomes, step.known)
 
-    # What the state looks like from outside
+    async def _accept_final(self) -> None:
+        """A final tool's success is the answer, once its step is closed with no fatal error."""
+        history, tools = self.history, self._asker.known_tools
+        result = final_result(history.closed[-1], tools)
+        if result and not self.unfixable_in(history.step_results()):
+            live = [each._value for each in self._outcomes or () if each.result is result]
+            recorded = history.last_run.output if history.last_run else ()
+            [output] = live or [tools[result.tool]._returns.restore(result.content, recorded)]
+            await self._accept(history.last_calls.text, Ending(StopReason.COMPLETED, None, output))
 
-    @property
-    def attempts(self) -> tuple[Attempt, ...]:
-        return self._asker.attempts
+    async def _accept(self, text: str, ending: Ending) -> None:
+        """End on this answer. A complete one is not the end if a message has been sent since."""
+        self._text = text
+        completed = ending.reason is StopReason.COMPLETED
+        self.has_messages = completed and not await close_unless_waiting(self._inbox, self.history)
+        self._ending = None if self.has_messages else ending
 
-    @property
-    def _known_tools(self) -> Mapping[str, Tool]:
-        own, declared = self._settings.tools, self._asker.tools
-        return own if declared is own else {**own, **declared}
+    async def _keep_cut_off(self) -> None:
+        """After `cancel()`, the text that was streamed stays. Otherwise it is discarded."""
+        draft = self._events.draft
+        if self._cancelled and (text := draft.text.since(0)).strip():
+            thinking, self._text = draft.thinking.since(0), text
+            await self._append(
+                AssistantMessage(text, thinking=thinking, cut_short=FinishReason.LENGTH)
+            )
+        else:
+            self._events.append(Discarded("cut_off"))
 
-    def context(self) -> Context:
-        return Context(
-            deps=self._request.deps,
-            usage=self.budget.usage,
-            attempts=self._asker.recent_attempts,
-            run_id=self.scope.run_id,
-            _scope=self.scope,
-        )
+    def _new_asker(self, agent: Settings, attempts: tuple[Attempt, ...]) -> Asker:
+        allowed, spend = self._request.tools_allowed, self.budget.spend
+        return Asker(agent, self._events, spend, tools_allowed=allowed, attempts=attempts)
 
-    def _result(self) -> RunResult[Any]:
-        ending, pending = self._ending or Ending(StopReason.STOPPED), self.history.pending
-        if pending and ending.reason not in (StopReason.UNFIXABLE_ERROR, StopReason.CANCELLED):
-            ending = Ending(awaited(pending))
-        return RunResult(
-            stop_reason=ending.reason,
-            text=self._text,
-            messages=self.history.messages,
-            usage=self.budget.usage,
-            attempts=self.attempts,
-            error=ending.error,
-            pending=pending,
-            run_id=self.scope.run_id,
-            citations=self.history.citations(self.scope.run_id),
-            agent=self.history.agent or self._settings.name,
-            _output=ending.output,
-        )
+    def _executor(self) -> ToolExecutor:
+        """Each agent keeps what its tools' failures have taught, for when the run comes back."""
+        agent = self._asker.settings
+        if agent.name not in self._executors:
+            rules = agent.errors, agent.breaker, agent.max_result_chars
+            self._executors[agent.name] = ToolExecutor(*rules, self.budget.deadline)
+        return self._executors[agent.name]
 
-    def _record(self) -> RunRecord:
+    def _counts(self) -> RunRecord:
+        budget, record = self.budget, self._record
         return RunRecord(
-            id=self.scope.run_id,
-            steps=self.budget.steps,
-            usage=self.budget.usage,
-            seconds=round(self.budget.seconds, 3),
-            prompted=self._prompted,
-            called_tools=self._called_tools,
+            id=record.id,
+            steps=budget.steps,
+            usage=budget.usage,
+            seconds=round(budget.seconds, 3),
+            prompted=record.prompted,
+            called_tools=record.called_tools,
         )
 
     async def _append(self, *entries: Entry) -> None:
-        await self._journal.append(*entries, self._record())
+        await self._journal.append(*entries, self._counts())
 
-    async def _store_end(self, outcome: RunResult[Any] | BaseException) -> None:
-        record = self._record()
-        if isinstance(outcome, RunResult):
-            record = record.stopped(outcome, typed=self._settings.read_output is not None)
-        elif isinstance(outcome, Exception) or not self._events.detached:
-            record = record.failed(outcome)
-        # A started run that a shutdown cancels has not ended: the next start() continues it.
-        if self.history.closed:
-            await self._journal.record(record)
+
+def _log_end(outcome: RunResult[Any] | BaseException, steps: int) -> None:
+    if isinstance(outcome, asyncio.CancelledError):
+        _log.info("run_cancelled", steps=steps)
+    elif isinstance(outcome, BaseException):
+        _log.info("run_failed", error_type=type(outcome).__name__, steps=steps)
+    else:
+        failure = outcome.error
+        (_log.info if outcome.stop_reason in ORDINARY else _log.warning)(
+            "run_stopped",
+            stop_reason=outcome.stop_reason,
+            steps=steps,
+            tokens=outcome.usage.total_tokens,
+            tool=failure and failure.tool,
+            error=failure and failure.message,
+            rule=failure and failure.rule,
+        )

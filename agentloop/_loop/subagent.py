@@ -7,7 +7,7 @@ from typing import Any
 
 from agentloop._eventlog import EventLog
 from agentloop._loop.conversation import Conversation, start_run
-from agentloop._loop.run import RunRequest
+from agentloop._loop.opening import RunRequest
 from agentloop._loop.team import Team
 from agentloop._redaction import describe
 from agentloop._tools.tool import Tool, ToolOptions, tool

@@ -13,8 +13,8 @@ from temporalio.exceptions import ApplicationError
 from agentloop._eventlog import EventLog
 from agentloop._loop.agent import Agent
 from agentloop._loop.conversation import start_run
+from agentloop._loop.opening import RunRequest
 from agentloop._loop.pending import Answers
-from agentloop._loop.run import RunRequest
 from agentloop._redaction import describe
 from agentloop._types.callbacks import resolved
 from agentloop._types.exceptions import CannotResume, ConversationBusy, ModelError, StoreError
