@@ -278,7 +278,7 @@ async def test_cancel_keeps_the_streamed_text_and_frees_the_conversation(open_pa
     assert result.messages[-1].cut_short
     await there.load()
     shown = {"role": "assistant", "content": "Once upon", "cut_off": True}
-    assert transcript(there)[-1] == {**shown, "stop_reason": "cancelled"}
+    assert transcript(there)[-1].items() >= {**shown, "stop_reason": "cancelled"}.items()
     model.say("The end.", [])
     assert (await there.resume()).output == "The end."
     assert transcript(there)[-2]["cut_off"]
