@@ -105,9 +105,9 @@ async def test_sigterm_finishes_a_started_run_or_leaves_it_to_another_worker(
     shutdown,
     finishes,
 ):
-    plan = json.dumps({"steps": [{"look": 1}, {"pay": 0}], "words": 3})
+    plan = json.dumps({"steps": [{"look": 1 if finishes else 2}, {"pay": 0}], "words": 3})
     first, second = await asyncio.gather(
-        asyncio.to_thread(start_worker, schema.url, tmp_path, lease=2, **shutdown),
+        asyncio.to_thread(start_worker, schema.url, tmp_path, lease=10 * PATIENCE, **shutdown),
         asyncio.to_thread(start_worker, schema.url, tmp_path),
     )
     with first, second:

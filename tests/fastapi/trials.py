@@ -70,31 +70,37 @@ class Trial:
     async def play(self, http, workers):
         """`workers` is a list of two, in which a killed one is replaced."""
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._act(http, workers))
             resumer = group.create_task(self._follow(http, workers, 0, None))
             group.create_task(self._follow(http, workers, 1, resumer))
+            group.create_task(self._act(http, workers, resumer))
 
     def _random(self, purpose):
         return random.Random(f"{self.seed} {purpose}")
 
     async def _post(self, http, worker, action, **body):
-        """The answer, or None if the worker is dead."""
+        """The answer, False if it was refused, or None if the worker died on the way."""
         try:
             response = await http.post(f"{worker.url}/{self.id}/{action}", json=body)
+        except httpx.ConnectError:
+            return False
         except httpx.TransportError:
             return None
         assert response.status_code in (200, 409), response.text
         return response.is_success and response.json()
 
-    async def _act(self, http, workers):
+    async def _act(self, http, workers, resumer):
+        """The user keeps trying until enough has been accepted, or the model has answered."""
         rng = self._random("user")
-        for number in range(rng.randint(4, 10)):
-            await asyncio.sleep(rng.uniform(0, 1.2))
+        wanted = rng.randint(4, 10)
+        while self.counts["cancels"] + self.counts["messages accepted"] < wanted:
+            if resumer.done():
+                return
+            await asyncio.sleep(rng.uniform(0, 0.8))
             worker = rng.choice(workers)
             if rng.random() < 0.25:
                 self.counts["cancels"] += bool(await self._post(http, worker, "cancel"))
             else:
-                text = f"message {number}"
+                text = f"message {len(self.sent)}"
                 self.sent[text] = await self._post(http, worker, "send", text=text)
                 self.counts["messages accepted"] += bool(self.sent[text])
 

@@ -7,6 +7,7 @@ SHUTDOWN is the `timeout` of `wait_for_runs` as JSON. Without it, the lifespan d
 import asyncio
 import json
 import os
+import signal
 from contextlib import asynccontextmanager
 from typing import Annotated
 
@@ -78,4 +79,6 @@ async def cancel(id: str):
     return await agent.conversation(id=id, store=store).cancel()
 
 
+# uvicorn raises SIGTERM again once it has shut down, which would end the process before its loop.
+signal.signal(signal.SIGTERM, lambda *_: None)
 uvicorn.run(app, port=0, timeout_graceful_shutdown=0, access_log=False, ws="none")
