@@ -13,8 +13,10 @@ import os
 import re
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
+from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 from pydantic_core import to_jsonable_python
 
@@ -28,6 +30,7 @@ MAX_SECONDS = 2
 """With MAX_VALUES, this bounds the work on an endless iterator or a dense graph of objects."""
 MAX_BINARY_BYTES = 1024
 _MAX_DEPTH, _MAX_OBJECT_DEPTH, _MAX_OBJECT_TEXT = 100, 3, 20_000
+_COMMON_SCALARS = frozenset({date, datetime, Decimal, UUID})
 _CREDENTIAL = (
     r"(?i)passw|passphrase|secret|credential|cookie|authoriz|bearer|private|token(?!s)"
     r"|(api|access|signing|session|license)[_-]?key|(\b|_)(pass|pwd?|key|auth|pin|salt|jwt|otp)$"
@@ -74,18 +77,18 @@ def _to_text(value: object) -> str:
 def _unwrap(value: Any) -> Any:
     """One level of a value that is plainly data. It raises for any other, and consumes nothing."""
     kind = type(value)
+    if kind in _COMMON_SCALARS or hasattr(kind, "__pydantic_serializer__"):
+        return to_jsonable_python(value, fallback=_unwrap)
     if isinstance(value, Iterator):
         raise TypeError
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value).decode()
-    if dataclasses.is_dataclass(kind) and not hasattr(kind, "__pydantic_serializer__"):
+    if dataclasses.is_dataclass(kind):
         if isinstance(value, Image | Document):
             value.data.decode()  # binary data is attached instead
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if kind.__module__.startswith("pandas") and hasattr(kind, "to_json"):
         return json.loads(value.to_json(date_format="iso", double_precision=15))  # with its labels
-    if hasattr(kind, "__pydantic_serializer__"):
-        return to_jsonable_python(value, fallback=_unwrap)
     for method in "tolist", "_asdict":  # NumPy, and database rows
         if hasattr(kind, method):
             return getattr(value, method)()
@@ -94,13 +97,14 @@ def _unwrap(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     try:
-        return to_jsonable_python(value)  # dates, decimals, enums and the like
+        return to_jsonable_python(value)  # enums, sets, URLs and the like
     except Exception:
         if not isinstance(value, Collection):
             raise
     return list(value)
 
 
+# Not pydantic's faster to_json, which would read an endless iterator forever.
 _encode: Callable[[object], str] = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), default=_unwrap
 ).encode
@@ -198,7 +202,9 @@ class _Converter:
             with contextlib.suppress(Exception):
                 text = describe(value) if isinstance(value, BaseException) else str(value)
                 for name, secret in attributes.items():
-                    if secret and isinstance(secret, str) and re.search(_CREDENTIAL, name):
+                    dumped = name.startswith("_") and re.search(rf"\b{re.escape(name)}\b", text)
+                    hide = dumped or re.search(_CREDENTIAL, name)
+                    if hide and secret and isinstance(secret, str):
                         text = text.replace(secret, HIDDEN)
                 return redact(text, _MAX_OBJECT_TEXT)
         return self._members(public, objects) or f"<{kind.__name__}>"

@@ -1,4 +1,4 @@
-"""Run agents against a real model on llama.cpp's server, and measure the Ladder's remedies.
+"""Run agents against real models on llama.cpp's server: its APIs, remedies and tool tasks.
 
 Prints Markdown tables, and fails if a check of agentloop does. See docs/real-model.md.
 """
@@ -14,9 +14,11 @@ from pathlib import Path
 from endpoints import APIS, check_endpoints
 from remedies import measure_remedies
 from server import serving
-from weights import gguf_of
+from tool_use import measure_tool_use
+from weights import four_bit, gguf_of
 
 SMALL, LARGE = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
+TOOL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
 def check_demo(url):
@@ -37,7 +39,11 @@ def check_demo(url):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["endpoints", "demo", "remedies"])
+    parser.add_argument(
+        "--only",
+        choices=["endpoints", "demo", "remedies", "tools"],
+        help="tools runs only if named",
+    )
     parser.add_argument("--server", default="llama-server", help="the program's name or path")
     parser.add_argument("--models", type=Path, default=Path(".nox/models"), help="for GGUF files")
     parser.add_argument("--threads", type=int, default=1)
@@ -46,7 +52,13 @@ def main():
     if not (program := shutil.which(given.server)):
         parser.error(f"{given.server} was not found. Install llama.cpp, or pass --server PATH.")
     if given.tasks < 1:
-        parser.error("--tasks is 1 or more.")
+        parser.error("--tasks must be 1 or more.")
+
+    if given.only == "tools":
+        model = four_bit(gguf_of(TOOL_MODEL, given.models), program)
+        with serving(program, model, given.threads) as url:
+            asyncio.run(measure_tool_use(url, model.with_suffix(".transcripts.txt")))
+        return
 
     failures = []
     with serving(program, gguf_of(SMALL, given.models), given.threads) as url:

@@ -1,6 +1,7 @@
-"""Download a SmolLM2 model, and write it as an 8-bit GGUF file for llama.cpp."""
+"""Download a SmolLM2 model, and write it as an 8-bit or 4-bit GGUF file for llama.cpp."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import gguf
@@ -31,6 +32,18 @@ def gguf_of(repository, folder):
     writer.write_tensors_to_file()
     writer.close()
     return partial.replace(path)
+
+
+def four_bit(source, server):
+    """The path of a 4-bit copy, made on first use by the quantiser that comes with the server."""
+    path = source.with_name(source.name.replace("q8_0", "q4_0"))
+    if not path.exists():
+        program, partial = Path(server).with_name("llama-quantize"), path.with_suffix(".partial")
+        subprocess.run(
+            [program, "--allow-requantize", "--pure", source, partial, "Q4_0"], check=True
+        )
+        partial.replace(path)
+    return path
 
 
 def add_shape(writer, config):

@@ -172,10 +172,10 @@ async def test_an_image_inside_a_value_is_attached():
 async def test_an_object_shows_no_private_attribute_or_credential():
     class Session:
         def __init__(self):
-            self._password = "hunter2"
+            self._password, self._state = "hunter2", "hunter3"
 
         def __repr__(self):
-            return f"Session(ada/{self._password})"
+            return f"Session(ada/{self._password}, _state={self._state})"
 
     @dataclass
     class Settings:
@@ -194,7 +194,7 @@ async def test_an_object_shows_no_private_attribute_or_credential():
         settings=Settings(),
     )
     shown = (await result_of(playing(client))).content
-    assert "hunter2" not in shown
+    assert "hunter" not in shown
     assert all(word in shown for word in ("db.example/shop", "text/csv", "Session(ada", "north"))
 
 
