@@ -100,7 +100,8 @@ class ToolExecutor:
             failure = self._schedule_retry(tries, failure, failures + earlier)
         if failure.severity is Severity.TRANSIENT:
             tries.failed_in_step |= not repeatable
-            return None if repeatable else outcomes.failed(call, failure, outcomes.TEMPORARY)
+            note = outcomes.TEMPORARY.format(call.name)
+            return None if repeatable else outcomes.failed(call, failure, note)
         if failure.severity is Severity.UNFIXABLE and self._withdraw(
             tools, tools[call.name], failure
         ):

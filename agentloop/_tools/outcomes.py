@@ -10,7 +10,7 @@ from typing import Any
 from agentloop import _log
 from agentloop._redaction import redact_advice
 from agentloop._tools.result_content import json_value, result_content
-from agentloop._tools.tool import Tool
+from agentloop._tools.tool import NAME, Tool
 from agentloop._types.content import WithArtifact, clip
 from agentloop._types.events import ToolFinished
 from agentloop._types.messages import ToolCall, ToolResult
@@ -19,7 +19,7 @@ from agentloop._types.stops import Failure
 
 MAX_ARTIFACT_CHARS = 2_000_000
 DENIED, SKIPPED = "Denied", "Skipped"
-TEMPORARY = "This error is temporary. You can retry the call."
+TEMPORARY = "This error is temporary. Call {} again now, unless repeating it could do harm."
 _OUTCOME_UNKNOWN = (
     "this call was stopped before it reported back, so its outcome is unknown. "
     "It may have taken effect: check before repeating it."
@@ -58,7 +58,10 @@ def failed(call: ToolCall, failure: Failure, note: str = "") -> ToolFinished:
 
 
 def withdrawn(call: ToolCall, failure: Failure) -> ToolFinished:
-    note = "This tool is unavailable for the rest of the run. Continue without it."
+    note = (
+        f"This tool is unavailable for the rest of the run. Do not call {call.name} again. "
+        "Continue without it, or tell the user that it failed."
+    )
     outcome = failed(call, failure, note)
     return replace(outcome, result=replace(outcome.result, withdrawn=True))
 
@@ -67,12 +70,16 @@ def unknown_tool(call: ToolCall, names: Collection[str]) -> ToolFinished:
     name = call.name[:80]
     near = difflib.get_close_matches(name, names, n=1)
     hint = f"Did you mean {near[0]!r}? " if near else ""
-    listing = f"The tools are: {', '.join(names)}." if names else "No tools are available."
+    listing = f"The tools are: {', '.join(names)}. You have no result yet. Call the right tool now."
+    listing = listing if names else "No tools are available."
     return _invalid_call(call, "UnknownTool", f"there is no tool named {name!r}. {hint}{listing}")
 
 
 def invalid_arguments(call: ToolCall, problem: str) -> ToolFinished:
-    return _invalid_call(call, "InvalidArguments", f"{problem.rstrip('.')}. The tool did not run.")
+    text = f"{problem.rstrip('.')}. The tool did not run."
+    if NAME.fullmatch(call.name):  # otherwise it is not known which tool the model meant
+        text += f" You have no result yet. Call {call.name} again now, with corrected arguments."
+    return _invalid_call(call, "InvalidArguments", text)
 
 
 def malformed_arguments(call: ToolCall, text: str) -> ToolFinished:

@@ -198,6 +198,7 @@ async def test_the_model_is_told_what_is_wrong_with_its_arguments(asked, told):
     [result] = results(run)
     assert (result.error_type, result.severity) == ("InvalidArguments", Severity.FIXABLE)
     assert all(words in result.content for words in told), result.content
+    assert "Call order again" in result.content
     assert run.output == "Sorry."
 
 
