@@ -55,7 +55,7 @@ class Overview:
 def overview_from(row: Row) -> Overview:
     id, written, running, head, after_attachment, last = row
     reason = None
-    with suppress(ValueError, KeyError, TypeError):  # a damaged conversation is still listed
+    with suppress(ValueError, KeyError, TypeError, AttributeError):  # a damaged one is still listed
         reason = None if running else run_from_dict(json.loads(last)["run"]).ending
     return Overview(
         id=unescape(id),
