@@ -2,10 +2,12 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+from agentloop._loop.non_answers import CALL_REJECTED, EMPTY_REPLY
+from agentloop._retry.remedies import EMPTY_REJECTED
 from agentloop._types.callbacks import resolved
 from agentloop._types.calls import CallArgs, Emit, Reply
 from agentloop._types.content import text_of
@@ -16,6 +18,7 @@ from agentloop._types.messages import (
     FinishReason,
     Message,
     ToolCall,
+    ToolResultMessage,
     UserMessage,
     is_blank,
 )
@@ -28,7 +31,7 @@ _Scripted: TypeAlias = (
     str
     | ToolCall
     | Sequence[str | ToolCall]
-    | AssistantMessage
+    | Message
     | Reply
     | BaseException
     | type[BaseException]
@@ -45,7 +48,8 @@ class ScriptedModel:
         replies: A list, or one function that makes every reply. A reply is a string; a
             `ToolCall`; a list of calls and text; an `AssistantMessage`; a `Reply`, to set the
             finish reason or usage; an exception to raise; or a sync or async function from the
-            `CallArgs` to any of those.
+            `CallArgs` to any of those. The list may hold a conversation's `messages`, to give
+            its replies again.
         name: The model's name in attempts and traces.
         cost: US dollars for each call, to test a cost limit.
         delay: Seconds before each reply and between its streamed words.
@@ -68,7 +72,7 @@ class ScriptedModel:
         self.calls: list[CallArgs] = []
         self._cost = cost
         self._delay = delay
-        self._script = replies if callable(replies) else iter(replies)
+        self._script = replies if callable(replies) else _without_requests(replies)
         listed = replies if isinstance(replies, Sequence) else ()
         self.priced = cost is not None or any(
             isinstance(reply, Reply) and reply.usage.cost is not None for reply in listed
@@ -109,6 +113,19 @@ class ScriptedModel:
         return replace(reply, usage=usage, model=reply.model or self.name)
 
 
+def _without_requests(script: Iterable[_Scripted]) -> Iterator[_Scripted]:
+    """Skip what was said to the model. A correction stands for a reply that was not stored."""
+    for item in script:
+        if not isinstance(item, UserMessage | ToolResultMessage):
+            yield item
+        elif isinstance(item, UserMessage) and item.internal:
+            text = text_of(item.content)
+            if item == EMPTY_REPLY or text.startswith(EMPTY_REJECTED):
+                yield AssistantMessage(thinking="(not stored)")
+            elif text.startswith(CALL_REJECTED):
+                yield Reply(message=AssistantMessage(), finish_reason=FinishReason.TOOL_CALLS)
+
+
 def _as_reply(scripted: object) -> Reply:
     if isinstance(scripted, BaseException) or (
         isinstance(scripted, type) and issubclass(scripted, BaseException)
@@ -128,7 +145,9 @@ def _as_reply(scripted: object) -> Reply:
             tool_calls=[part for part in parts if isinstance(part, ToolCall)],
         )
     reason = FinishReason.TOOL_CALLS if scripted.tool_calls else FinishReason.STOP
-    return Reply(message=scripted, finish_reason=reason)
+    # Whether a reply is rejected is for this run to decide, whatever an earlier run made of it.
+    message = replace(scripted, internal=False) if scripted.internal else scripted
+    return Reply(message=message, finish_reason=scripted.cut_short or reason)
 
 
 def _check_request(messages: Sequence[Message]) -> None:

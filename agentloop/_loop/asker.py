@@ -7,7 +7,13 @@ from typing import Any, NamedTuple, cast
 from agentloop import _log
 from agentloop._eventlog import EventLog
 from agentloop._loop.history import History
-from agentloop._loop.non_answers import EMPTY_REPLY, is_missing_answer, last_text, missed_call
+from agentloop._loop.non_answers import (
+    CALL_REJECTED,
+    EMPTY_REPLY,
+    is_missing_answer,
+    last_text,
+    missed_call,
+)
 from agentloop._loop.pending import hold_calls
 from agentloop._loop.plan import Step
 from agentloop._loop.settings import Settings
@@ -207,5 +213,5 @@ def _failed_call(reply: Reply, problem: str) -> Retry:
     """The model tried to call a tool, but no usable call arrived. It can fix that."""
     mistake = outcomes.invalid_arguments(ToolCall(name="a tool"), problem)
     _log.info("tool_call_rejected", error=mistake.result.content)
-    note = UserMessage(f"Your tool call was rejected. {mistake.result.content}", internal=True)
+    note = UserMessage(f"{CALL_REJECTED} {mistake.result.content}", internal=True)
     return Retry(reply, (note,), mistake=mistake)

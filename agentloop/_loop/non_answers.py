@@ -15,6 +15,7 @@ from agentloop._types.messages import (
 )
 
 EMPTY_REPLY = UserMessage("Your reply was empty. Write your answer to the user now.", internal=True)
+CALL_REJECTED = "Your tool call was rejected."
 
 _MAX_CALL_CHARS = 200_000
 # Code fences, and the tags and control tokens that chat templates put around a call.

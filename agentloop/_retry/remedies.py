@@ -8,9 +8,11 @@ from typing import TypeAlias
 from agentloop._redaction import redact_advice
 from agentloop._types.callbacks import MaybeAwaitable
 from agentloop._types.calls import EFFORTS, CallArgs, Model, check_settings
-from agentloop._types.messages import AssistantMessage, UserMessage
+from agentloop._types.messages import AssistantMessage, FinishReason, UserMessage
 
 Remedy: TypeAlias = Callable[[CallArgs, str, ValueError], MaybeAwaitable[CallArgs]]
+
+EMPTY_REJECTED = "Your reply was empty, and was rejected"
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,8 +21,14 @@ class SelfCorrect:
 
     def __call__(self, call_args: CallArgs, model_output: str, error: ValueError) -> CallArgs:
         reason = redact_advice(str(error)) or type(error).__name__
-        shown = [AssistantMessage(model_output, internal=True)] if model_output.strip() else []
-        lead = "That reply was rejected" if shown else "Your reply was empty, and was rejected"
+        cut_off = any(
+            attempt.finish_reason is FinishReason.LENGTH
+            for attempt in call_args.context.attempts[-1:]
+        )
+        cut_short = FinishReason.LENGTH if cut_off else None
+        rejected = AssistantMessage(model_output, cut_short=cut_short, internal=True)
+        shown = [rejected] if model_output.strip() else []
+        lead = "That reply was rejected" if shown else EMPTY_REJECTED
         ask = "Answer again, in full."
         if call_args.output_schema and not {"{", "["}.intersection(model_output):
             # Some servers accept a schema and ignore it, so the model may never have seen it.
