@@ -1,7 +1,7 @@
 """`Agent`: settings, checked once and shared by any number of concurrent runs."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Self, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
 
 from agentloop._loop.conversation import Conversation
 from agentloop._loop.handle import EventStream
@@ -10,7 +10,12 @@ from agentloop._loop.settings import CheckPrompt, Instructions, Prepare, Setting
 from agentloop._loop.subagent import subagent_tool
 from agentloop._loop.team import Member, Team
 from agentloop._providers.client import Client, models_of
-from agentloop._retry.ladder import output_reader, strategy_and_schema, switched_models
+from agentloop._retry.ladder import (
+    for_output_type,
+    output_reader,
+    strategy_and_schema,
+    switched_models,
+)
 from agentloop._retry.strategy import RetryStrategy
 from agentloop._taxonomy.registry import ErrorRegistry
 from agentloop._tools.breaker import CircuitBreaker
@@ -18,6 +23,7 @@ from agentloop._tools.tool import Tool, ToolOptions, tools_by_name
 from agentloop._types.callbacks import OnEvent
 from agentloop._types.calls import CallArgs, Model, check_settings, one_or_many
 from agentloop._types.content import Content
+from agentloop._types.context import RunDepsT
 from agentloop._types.messages import Message
 from agentloop._types.results import OutputT, RunResult
 from agentloop._types.store import Store
@@ -25,9 +31,41 @@ from agentloop._types.store import Store
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
 
+NewOutputT = TypeVar("NewOutputT")
 
-class Agent(Generic[OutputT]):
+
+class _Options(TypedDict, total=False):
+    """The keyword arguments of `Agent` that leave its output's type alone."""
+
+    instructions: Instructions | None
+    tools: Iterable[Callable[..., Any]]
+    errors: ErrorRegistry | None
+    unfixable_errors: Sequence[type[BaseException] | str]
+    limits: Limits | None
+    temperature: float | None
+    max_tokens: int | None
+    effort: str | None
+    provider_options: Mapping[str, Any] | None
+    fallback: str | Model | Sequence[str | Model]
+    parallel_tools: bool
+    max_result_chars: int | None
+    prepare: Prepare | Sequence[Prepare]
+    breaker: CircuitBreaker | None
+    client: Client | None
+    conversation_class: type[Conversation[Any]]
+    name: str | None
+    handoffs: Sequence["Agent[Any]"]
+    check_prompt: CheckPrompt | None
+
+
+class _Changes(_Options, total=False):
+    model: str | Model
+
+
+class Agent(Generic[OutputT, RunDepsT]):
     """A model with its tools and rules. It holds no run's state, and needs no key until it runs.
+
+    To have `deps` type-checked, annotate it as `Agent[Output, Deps]`.
 
     Args:
         model: "provider:name", or a `Model`.
@@ -58,6 +96,25 @@ class Agent(Generic[OutputT]):
             sent message before anything is stored or sent, and raises to refuse it.
     """
 
+    # None is itself a type. As the default of a TypeForm[OutputT], pyright would infer from it.
+    @overload
+    def __init__(
+        self,
+        model: str | Model,
+        *,
+        retry_strategy: RetryStrategy[OutputT] | None = None,
+        output_type: None = None,
+        **options: Unpack[_Options],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        model: str | Model,
+        *,
+        retry_strategy: RetryStrategy[OutputT] | None = None,
+        output_type: "TypeForm[OutputT]",
+        **options: Unpack[_Options],
+    ) -> None: ...
     def __init__(
         self,
         model: str | Model,
@@ -67,7 +124,7 @@ class Agent(Generic[OutputT]):
         errors: ErrorRegistry | None = None,
         unfixable_errors: Sequence[type[BaseException] | str] = (),
         retry_strategy: RetryStrategy[OutputT] | None = None,
-        output_type: "TypeForm[OutputT]" = None,  # type: ignore[assignment]  # noqa: RUF013
+        output_type: Any = None,
         limits: Limits | None = None,
         temperature: float | None = None,
         max_tokens: int | None = None,
@@ -152,8 +209,47 @@ class Agent(Generic[OutputT]):
         client: Client = self._given["client"]
         return client
 
-    def replace(self, **changes: Any) -> Self:
-        """A copy with these settings changed. It shares the connections and the tools' schemas."""
+    @overload
+    def replace(
+        self, *, retry_strategy: RetryStrategy[OutputT] = ..., **changes: Unpack[_Changes]
+    ) -> Self: ...
+    @overload
+    def replace(
+        self,
+        *,
+        retry_strategy: RetryStrategy[NewOutputT],
+        output_type: None = None,
+        **changes: Unpack[_Changes],
+    ) -> "Agent[NewOutputT, RunDepsT]": ...
+    @overload
+    def replace(
+        self, *, output_type: None, retry_strategy: None = None, **changes: Unpack[_Changes]
+    ) -> "Agent[Any, RunDepsT]": ...
+    @overload
+    def replace(
+        self,
+        *,
+        output_type: "TypeForm[NewOutputT]",
+        retry_strategy: RetryStrategy[NewOutputT] | None = None,
+        **changes: Unpack[_Changes],
+    ) -> "Agent[NewOutputT, RunDepsT]": ...
+    @overload
+    def replace(
+        self,
+        *,
+        retry_strategy: RetryStrategy[Any] | None,
+        output_type: Any = None,
+        **changes: Unpack[_Changes],
+    ) -> "Agent[Any, RunDepsT]": ...
+    def replace(self, **changes: Any) -> "Agent[Any]":
+        """A copy with these settings changed. It shares the connections and the tools' schemas.
+
+        A new `output_type` also becomes the check of the agent's `Ladder`, if that is over a type.
+        """
+        _check_names(changes, self._given)
+        if changes.get("output_type") is not None and "retry_strategy" not in changes:
+            strategy = self._given["retry_strategy"]
+            changes["retry_strategy"] = for_output_type(strategy, changes["output_type"])
         copy = object.__new__(type(self))
         vars(copy).update(vars(self))
         Agent.__init__(copy, **self._given | changes)
@@ -161,7 +257,7 @@ class Agent(Generic[OutputT]):
 
     def conversation(
         self, history: Iterable[Message] = (), *, id: str | None = None, store: Store | None = None
-    ) -> Conversation[OutputT]:
+    ) -> Conversation[OutputT, RunDepsT]:
         """A conversation that starts from `history`, or the one that `store` keeps under `id`."""
         if store is None and id is None:  # a subclass need not know of stores
             return self._conversation_class(self, history)
@@ -172,7 +268,7 @@ class Agent(Generic[OutputT]):
         prompt: Content,
         history: Iterable[Message] = (),
         *,
-        deps: Any = None,
+        deps: RunDepsT | None = None,
         limits: Limits | None = None,
         on_event: OnEvent | None = None,
     ) -> RunResult[OutputT]:
@@ -185,7 +281,7 @@ class Agent(Generic[OutputT]):
         prompt: Content | None = None,
         history: Iterable[Message] = (),
         *,
-        deps: Any = None,
+        deps: RunDepsT | None = None,
         limits: Limits | None = None,
         on_event: OnEvent | None = None,
         partial_output: bool = False,
@@ -217,6 +313,15 @@ class Agent(Generic[OutputT]):
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
+
+
+def _check_names(changes: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    if unknown := [name for name in changes if name not in given]:
+        from difflib import get_close_matches
+
+        close = get_close_matches(unknown[0], given, n=1)
+        fix = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(given)}."
+        raise TypeError(f"Agent.replace() got an unexpected keyword argument {unknown[0]!r}. {fix}")
 
 
 def _check_kinds(given: Mapping[str, Any]) -> None:

@@ -28,7 +28,7 @@ from agentloop._redaction import describe
 from agentloop._types.callbacks import OnEvent, as_emit
 from agentloop._types.calls import Reply
 from agentloop._types.content import Content
-from agentloop._types.context import Context
+from agentloop._types.context import Context, RunDepsT
 from agentloop._types.events import RunFinished
 from agentloop._types.exceptions import AgentLoopError, ConversationBusy
 from agentloop._types.messages import Message, ToolCall, ToolResultMessage, UserMessage
@@ -52,7 +52,7 @@ class _HasTeam(Protocol):
     def _team(self) -> Team: ...
 
 
-class Conversation(Generic[OutputT]):
+class Conversation(Generic[OutputT, RunDepsT]):
     """A history, and the runs that extend it, one at a time. Make one with `agent.conversation()`.
 
     After any stop, exception or cancellation, `messages` is valid and `resume()` continues.
@@ -142,7 +142,7 @@ class Conversation(Generic[OutputT]):
         self,
         prompt: Content,
         *,
-        deps: Any = None,
+        deps: RunDepsT | None = None,
         limits: Limits | None = None,
         on_event: OnEvent | None = None,
     ) -> RunResult[OutputT]:
@@ -163,7 +163,7 @@ class Conversation(Generic[OutputT]):
         *,
         approvals: Mapping[str, bool | str] | None = None,
         results: Mapping[str, object] | None = None,
-        deps: Any = None,
+        deps: RunDepsT | None = None,
         limits: Limits | None = None,
         on_event: OnEvent | None = None,
     ) -> RunResult[OutputT]:
@@ -183,7 +183,7 @@ class Conversation(Generic[OutputT]):
         *,
         approvals: Mapping[str, bool | str] | None = None,
         results: Mapping[str, object] | None = None,
-        deps: Any = None,
+        deps: RunDepsT | None = None,
         limits: Limits | None = None,
         on_event: OnEvent | None = None,
         partial_output: bool = False,
@@ -203,7 +203,11 @@ class Conversation(Generic[OutputT]):
         return EventStream(partial(start_run, self, request, events), partial_output=partial_output)
 
     async def wrap_up(
-        self, *, deps: Any = None, limits: Limits | None = None, on_event: OnEvent | None = None
+        self,
+        *,
+        deps: RunDepsT | None = None,
+        limits: Limits | None = None,
+        on_event: OnEvent | None = None,
     ) -> RunResult[OutputT]:
         """After a stop, get a best-effort answer from what is known. No tool runs."""
         limits = limits or replace(self._team.first.limits, steps=_WRAP_UP_STEPS)
@@ -216,7 +220,7 @@ class Conversation(Generic[OutputT]):
         *,
         approvals: Mapping[str, bool | str] | None = None,
         results: Mapping[str, object] | None = None,
-        deps: Any = None,
+        deps: RunDepsT | None = None,
         limits: Limits | None = None,
     ) -> str:
         """Begin `run`, or `resume` if there is no prompt, in the background. Returns the run's id.
@@ -252,7 +256,7 @@ class Conversation(Generic[OutputT]):
             raise TypeError(f"after is {after!r:.80}. Pass a stream's cursor, or None.")
         return Follower(self._reachable, after, self._team, partial_output=partial_output)
 
-    async def send(self, content: Content, *, deps: Any = None) -> bool:
+    async def send(self, content: Content, *, deps: RunDepsT | None = None) -> bool:
         """Give the running agent a message, which it gets before its next model call.
 
         Returns False, and keeps nothing, if no run is going. `deps` is for `check_prompt`. It

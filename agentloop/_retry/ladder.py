@@ -153,6 +153,16 @@ def strategy_and_schema(
     return strategy, reader.schema if reader else None
 
 
+def for_output_type(
+    strategy: RetryStrategy[Any] | None, output_type: Any
+) -> RetryStrategy[Any] | None:
+    """A Ladder over a type, as one over this type. Any other strategy is returned as it is."""
+    if isinstance(strategy, Ladder) and output_reader(strategy) and _is_type(output_type):
+        strategy = copy.copy(strategy)
+        strategy._check = _as_function(output_type)
+    return strategy
+
+
 def output_reader(strategy: RetryStrategy[Any] | None) -> OutputType | None:
     """What turns an accepted text into its output, if that needs none of the user's functions."""
     if isinstance(strategy, Ladder) and isinstance(strategy._check, OutputType):

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Generic, cast
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack, cast, overload
 
 from typing_extensions import TypeVar
 
@@ -54,12 +54,52 @@ class Response(Generic[ResultT]):
     """The reply with its provider's state, to append to a history."""
 
 
+class _Options(TypedDict, total=False):
+    """The keyword arguments of `get_response` that leave its result's type alone."""
+
+    instructions: str | None
+    tools: Sequence[ToolSpec]
+    tool_choice: str | None
+    temperature: float | None
+    max_tokens: int | None
+    effort: str | None
+    provider_options: Mapping[str, Any] | None
+    fallback: str | Model | Sequence[str | Model]
+    deps: Any
+    context: Context | None
+    on_event: OnEvent | None
+    client: Client | None
+    validator: Callable[[str], object] | None
+    retries: int | None
+
+
+# None is itself a type. As the default of a TypeForm[T], pyright would infer T from it.
+@overload
 async def get_response(
     messages: Prompt,
     *,
     model: str | Model,
     retry_strategy: RetryStrategy[T] | None = None,
-    output_type: "TypeForm[T]" = None,  # type: ignore[assignment]  # noqa: RUF013
+    output_type: None = None,
+    converter: Callable[[str], T] | None = None,
+    **options: Unpack[_Options],
+) -> Response[T]: ...
+@overload
+async def get_response(
+    messages: Prompt,
+    *,
+    model: str | Model,
+    retry_strategy: RetryStrategy[T] | None = None,
+    output_type: "TypeForm[T]",
+    converter: Callable[[str], T] | None = None,
+    **options: Unpack[_Options],
+) -> Response[T]: ...
+async def get_response(
+    messages: Prompt,
+    *,
+    model: str | Model,
+    retry_strategy: RetryStrategy[T] | None = None,
+    output_type: Any = None,
     instructions: str | None = None,
     tools: Sequence[ToolSpec] = (),
     tool_choice: str | None = None,

@@ -10,6 +10,8 @@ from agentloop._types.messages import FinishReason
 from agentloop._types.usage import Usage
 
 DepsT = TypeVar("DepsT", default=Any, covariant=True)
+RunDepsT = TypeVar("RunDepsT", default=Any, contravariant=True)
+"""The `deps` that an agent's runs accept."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
