@@ -3,14 +3,17 @@
 Appending never waits, so no reader can hold up a provider's reply. The run waits for its readers
 only where it chooses to, and its time limit cancels that wait like any other.
 
-An event goes first to the listener (`on_event`), which has a task of its own, and then to the
-stream. Neither the listener nor the run's next step gets more than MAX_LAG events ahead of the
+An event goes first to the listener (`on_event`), which has a task of its own if it can wait,
+and then to the stream.
+Neither the listener nor the run's next step gets more than MAX_LAG events ahead of the
 stream.
 """
 
 import asyncio
+import inspect
 import io
 import math
+import sys
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -20,7 +23,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import anyio
 
 from agentloop import _log
-from agentloop._types.calls import Emit
+from agentloop._types.callbacks import OnEvent
 from agentloop._types.events import (
     REQUEST_SENT,
     Discarded,
@@ -38,6 +41,8 @@ MAX_PROGRESS = 256
 """How many progress reports are kept for a reader that is behind."""
 MAX_UNPACED_CHARS = 16_000_000
 """Past this length a reply waits for its readers, to bound memory. No real one comes near it."""
+_ABSENT = sys.maxsize
+"""The position of a reader that is not there."""
 GRACE_SECONDS = 1
 """How long a listener has for its last events once the run's time is up."""
 
@@ -45,17 +50,23 @@ GRACE_SECONDS = 1
 class Text:
     """Text that grows. Adding to it or reading its end takes no time for what came before."""
 
-    __slots__ = "_buffer", "length"
+    __slots__ = "_buffer", "_new", "length"
 
     def __init__(self) -> None:
-        self._buffer, self.length = io.StringIO(newline=""), 0
+        self._buffer: io.StringIO | None = None  # most text is never read
+        self._new: list[str] = []
+        self.length = 0
 
     def add(self, text: str) -> None:
-        self.length += self._buffer.write(text)
+        self._new.append(text)
+        self.length += len(text)
 
     def since(self, start: int) -> str:
-        self._buffer.seek(min(start, self.length))
-        return self._buffer.read()
+        buffer = self._buffer = self._buffer or io.StringIO(newline="")
+        buffer.writelines(self._new)
+        self._new.clear()
+        buffer.seek(min(start, self.length))
+        return buffer.read()
 
 
 @dataclass(slots=True, eq=False)
@@ -83,18 +94,20 @@ class EventLog:
 
     def __init__(
         self,
-        listener: Emit | None = None,
+        listener: OnEvent | None = None,
         *,
         streamed: bool = False,
         published: bool = False,
         detached: bool = False,
     ) -> None:
         """Other processes can read a `published` run's drafts. A `detached` run has no caller."""
+        if not (listener is None or callable(listener)):
+            raise TypeError(f"on_event must be a function, not a {type(listener).__name__}.")
         self.published, self.detached = published, detached
         self.draft = Draft(0)
         self.progress: deque[Report] = deque(maxlen=MAX_PROGRESS)
         self.observer: Callable[[Event], None] | None = None
-        """Sees each event as it is appended, without making the run stream."""
+        """Sees each event but text as it is appended, without making the run stream."""
         self.requested = False
         """A provider has been asked."""
         self.origin: str | None = None
@@ -107,9 +120,8 @@ class EventLog:
         self._listener = listener
         self._events: list[Event] = []
         self._first = self._end = 0
-        # The number of each reader's next event. It is infinite for a reader that is not there.
-        self._heard: float = 0 if listener else math.inf
-        self._read: float = 0 if streamed else math.inf
+        # The number of each reader's next event.
+        self._heard, self._read = _ABSENT, 0 if streamed else _ABSENT
         self._waiters: list[asyncio.Future[None]] = []
         self._listening: tuple[asyncio.Task[None], anyio.CancelScope] | None = None
         self._listener_error: Exception | None = None
@@ -117,19 +129,25 @@ class EventLog:
         self._overdue = False
 
     async def __aenter__(self) -> Self:
-        if self._listener and self.has_readers:
-            scope = anyio.CancelScope()
-            task = asyncio.create_task(self._listen(self._listener, scope), name="agentloop events")
-            self._listening = task, scope
+        # A plain function cannot be slow without blocking the event loop, so it needs no task.
+        if self._listener and (self._read == 0 or inspect.iscoroutinefunction(self._listener)):
+            self._start_listening(self._listener, None)
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.close()
-        if not self._listening:
-            return
-        task, scope = self._listening
+        if self._listening:
+            await self._finish_listening(
+                *self._listening, patient=isinstance(error, Exception | None)
+            )
+        if error is None and self._listener_error:
+            raise self._listener_error
+
+    async def _finish_listening(
+        self, task: asyncio.Task[None], scope: anyio.CancelScope, *, patient: bool
+    ) -> None:
         try:
-            if isinstance(error, Exception | None):
+            if patient:
                 with anyio.CancelScope(deadline=self.deadline):
                     await asyncio.wait((task,))
                 if not task.done():
@@ -142,11 +160,9 @@ class EventLog:
                 scope.cancel()
                 with anyio.CancelScope(shield=True):
                     await asyncio.wait((task,))
-        if error is None:
-            self._raise_listener_error()
 
     @property
-    def lag(self) -> float:
+    def lag(self) -> int:
         """How many events the slowest reader is behind."""
         return self._end - min(self._heard, self._read, self._end)
 
@@ -158,19 +174,11 @@ class EventLog:
     def append(self, event: Event) -> None:
         if type(event) is TextDelta:
             self.draft.text.add(event.text)
-        elif type(event) is ThinkingDelta:
-            self.draft.thinking.add(event.text)
-        elif type(event) is StepStarted:
-            self.draft = Draft(event.step)
-        elif type(event) is Discarded:
-            self.draft = Draft(self.draft.step, event.reason)
-        elif type(event) is ToolProgress:
-            step, last = self.draft.step, self.progress[-1] if self.progress else None
-            number = last.number + 1 if last and last.step == step else 1
-            self.progress.append(Report(step, number, event.call.id, event.data))
-        if self.observer:
-            self.observer(event)
-        if self.has_readers:
+        else:
+            self._note(event)
+        if self._listener and not self._listening:
+            self._call_listener(self._listener, event)
+        elif self.has_readers:
             self._events.append(event)
             self._end += 1
         if self._waiters:
@@ -178,14 +186,15 @@ class EventLog:
 
     async def emit(self, event: Event) -> None:
         """`append` for a model. If the listener has raised, this ends the reply."""
-        if self._listener_error:
-            raise self._listener_error
         if event is REQUEST_SENT:
             self.requested = True
             self.wake()
-            return
-        self.append(event)
-        if self.draft.text.length + self.draft.thinking.length > MAX_UNPACED_CHARS:
+        else:
+            self.append(event)
+        if (
+            self._listener_error
+            or self.draft.text.length + self.draft.thinking.length > MAX_UNPACED_CHARS
+        ):
             await self.wait_for_listener()
             await self.wait_for_stream()
 
@@ -199,29 +208,37 @@ class EventLog:
 
     async def wait_for_listener(self) -> None:
         """Return once `on_event` has handled every event so far, or raise what it raised."""
-        if self._listener:
-            end = self._end
-            await self.until(lambda: self._heard >= end)
-            self._raise_listener_error()
+        end = self._end
+        while self._heard < end:
+            await self.change()
+        if self._listener_error:
+            raise self._listener_error
 
     async def wait_for_stream(self) -> None:
         """Return once the stream's reader is near the end, and forget what has been read."""
+        while self._end - self._read >= MAX_LAG:
+            await self.change()
         if self._events:
-            await self.until(lambda: self._end - self._read < MAX_LAG)
-            done = int(min(self._heard, self._read, self._end))
+            done = min(self._heard, self._read, self._end)
             del self._events[: done - self._first]
             self._first = done
 
-    async def read(self) -> Event | None:
-        """The stream's next event, or None after the last one."""
-        while self._read >= self._end or self._read >= self._heard:
-            if self._read >= self._end and (self.closed or not self.has_readers):
-                return None
-            await self.change()
-        event = self._events[int(self._read) - self._first]
-        self._read += 1
+    def take(self) -> Event | None:
+        """The stream's next event, if it is there already."""
+        number = self._read
+        if number >= self._end or number >= self._heard:
+            return None
+        self._read = number + 1
         if self._waiters:
             self.wake()
+        return self._events[number - self._first]
+
+    async def read(self) -> Event | None:
+        """The stream's next event, or None after the last one."""
+        while (event := self.take()) is None:
+            if self._read >= self._end and (self.closed or not self.has_readers):
+                break
+            await self.change()
         return event
 
     def begin(self, run_id: str) -> None:
@@ -234,43 +251,71 @@ class EventLog:
 
     def drop_readers(self) -> None:
         """The run's caller has left, so nothing more is delivered or waited for."""
-        self.has_readers, self._read = False, math.inf
+        self.has_readers, self._read, self._listener = False, _ABSENT, None
         if self._listening:
             self._listening[1].cancel()
-        else:
-            self._heard = math.inf
         self.wake()
 
-    async def _listen(self, listener: Emit, scope: anyio.CancelScope) -> None:
-        def may_go_on() -> bool:
-            if self._heard == self._end:
-                return self.closed
-            return self._overdue or self._heard - self._read < MAX_LAG
+    def _note(self, event: Event) -> None:
+        if type(event) is ThinkingDelta:
+            self.draft.thinking.add(event.text)
+        elif type(event) is StepStarted:
+            self.draft = Draft(event.step)
+        elif type(event) is Discarded:
+            self.draft = Draft(self.draft.step, event.reason)
+        elif type(event) is ToolProgress:
+            step, last = self.draft.step, self.progress[-1] if self.progress else None
+            number = last.number + 1 if last and last.step == step else 1
+            self.progress.append(Report(step, number, event.call.id, event.data))
+        if self.observer:
+            self.observer(event)
 
+    def _call_listener(self, listener: OnEvent, event: Event) -> None:
+        try:
+            outcome = None if self._listener_error else listener(event)
+        except Exception as error:
+            self._listener_error = error
+            return
+        if outcome is not None and inspect.isawaitable(outcome):  # so it needs a task after all
+            self._start_listening(listener, outcome)
+            self._events.append(event)
+            self._end += 1
+
+    def _start_listening(self, listener: OnEvent, first: Awaitable[object] | None) -> None:
+        scope, self._heard = anyio.CancelScope(), 0
+        task = asyncio.create_task(self._listen(listener, first, scope), name="agentloop events")
+        self._listening = task, scope
+
+    async def _listen(
+        self, listener: OnEvent, first: Awaitable[object] | None, scope: anyio.CancelScope
+    ) -> None:
         try:
             with scope:
-                while True:
-                    await self.until(may_go_on)
-                    if self._heard == self._end or scope.cancel_called:
-                        break
-                    at = int(self._heard) - self._first
-                    event, count = self._events[at], 1
-                    if self._overdue:
-                        event, count = _joined(self._events[at:])
-                    await listener(event)
-                    self._heard += count
+                if first is not None:
+                    await first
+                    self._heard = 1
                     self.wake()
+                while not (scope.cancel_called or (self.closed and self._heard == self._end)):
+                    paced = self._heard - self._read >= MAX_LAG and not self._overdue
+                    if paced or self._heard == self._end:
+                        await self.change()
+                        continue
+                    at = self._heard - self._first
+                    event, count = (
+                        _joined(self._events[at:]) if self._overdue else (self._events[at], 1)
+                    )
+                    if (outcome := listener(event)) is not None and inspect.isawaitable(outcome):
+                        await outcome
+                    self._heard += count
+                    if self._waiters:
+                        self.wake()
         except Exception as error:
             self._listener_error = error
             if self._reply:
                 self._reply.cancel()
         finally:
-            self._heard = math.inf
+            self._heard = _ABSENT
             self.wake()
-
-    def _raise_listener_error(self) -> None:
-        if self._listener_error:
-            raise self._listener_error
 
     async def until(self, condition: Callable[[], bool]) -> None:
         while not condition():

@@ -116,7 +116,7 @@ class Asker:
             )
         may_run = self.tools if self._tools_allowed and not message.cut_short else {}
         message = repair_calls(history.with_unique_ids(message), may_run)
-        message, settled = await hold_calls(message, may_run, context())
+        message, settled = await hold_calls(message, may_run, context)
         reply = reply if message is reply.message else replace(reply, message=message)
         return Calls(reply, self.step(message, settled))
 

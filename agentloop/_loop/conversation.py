@@ -25,7 +25,7 @@ from agentloop._loop.relay import Feed, Relay, Sent, relay_for
 from agentloop._loop.run import Run
 from agentloop._loop.team import Team
 from agentloop._redaction import describe
-from agentloop._types.callbacks import OnEvent, as_emit
+from agentloop._types.callbacks import OnEvent
 from agentloop._types.calls import Reply
 from agentloop._types.content import Content
 from agentloop._types.context import Context, RunDepsT
@@ -156,7 +156,7 @@ class Conversation(Generic[OutputT, RunDepsT]):
             on_event: A sync or async function. Given one, the run is streamed to it.
         """
         request = RunRequest(prompt=_prompt(prompt), deps=deps, limits=limits)
-        return await start_run(self, request, EventLog(as_emit(on_event))).result()
+        return await start_run(self, request, EventLog(on_event)).result()
 
     async def resume(
         self,
@@ -175,7 +175,7 @@ class Conversation(Generic[OutputT, RunDepsT]):
         request = RunRequest(
             answers=Answers(approvals or {}, results or {}), deps=deps, limits=limits
         )
-        return await start_run(self, request, EventLog(as_emit(on_event))).result()
+        return await start_run(self, request, EventLog(on_event)).result()
 
     def stream(
         self,
@@ -199,7 +199,7 @@ class Conversation(Generic[OutputT, RunDepsT]):
             deps=deps,
             limits=limits,
         )
-        events = EventLog(as_emit(on_event), streamed=True)
+        events = EventLog(on_event, streamed=True)
         return EventStream(partial(start_run, self, request, events), partial_output=partial_output)
 
     async def wrap_up(
@@ -212,7 +212,7 @@ class Conversation(Generic[OutputT, RunDepsT]):
         """After a stop, get a best-effort answer from what is known. No tool runs."""
         limits = limits or replace(self._team.first.limits, steps=_WRAP_UP_STEPS)
         request = RunRequest(prompt=_WRAP_UP, deps=deps, limits=limits, tools_allowed=False)
-        return await start_run(self, request, EventLog(as_emit(on_event))).result()
+        return await start_run(self, request, EventLog(on_event)).result()
 
     async def start(
         self,

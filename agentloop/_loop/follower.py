@@ -207,7 +207,11 @@ class Follower(EventStream[OutputT]):
         if record and trail and (reason := record.ending):
             self._result = self._rebuild(feed, record, trail, reason)
             return RunFinished(self._result)
-        self._go_to(self._next_run(feed) if trail else None)
+        following = self._next_run(feed) if trail else None
+        if following and feed.events.closed and following != feed.run_id:
+            # In memory, a later run shares the history but has a feed of its own.
+            following = following if feed.history.runs[following].ended else None
+        self._go_to(following)
         if self._run_id is None and (feed.error or (record and trail)):
             raise feed.error or _exception(record)
         return None

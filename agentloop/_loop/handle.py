@@ -122,10 +122,10 @@ class EventStream(Generic[OutputT]):
     async def __anext__(self) -> Event:
         if self._handle is None:
             raise RuntimeError("Enter the stream first: async with agent.stream(...) as events")
-        partial = self._partial
+        events, partial = self._handle.events, self._partial
         if partial and (output := await partial.next()):
             return output
-        if event := self._held_back or await self._handle.events.read():
+        if event := self._held_back or events.take() or await events.read():
             if partial:
                 partial.observe(event)
                 output = partial.last() if type(event) is RunFinished else None

@@ -30,7 +30,7 @@ class Approved:
     call_id: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class RunRecord:
     """A run's counts so far. A later record with the same id replaces it."""
 
@@ -121,6 +121,8 @@ class History:
         """The latest reply that has tool calls."""
         self.results: dict[str, ToolResult] = {}
         """The results of those calls so far, by call id."""
+        self.is_open = False
+        """Some of those calls have no result."""
         self.held: dict[str, ToolCall] = {}
         """Every call that has been pending, by id."""
         self.agent: str | None = None
@@ -141,13 +143,13 @@ class History:
 
     @property
     def messages(self) -> tuple[Message, ...]:
-        if self.results and self._is_open:
+        if self.results and self.is_open:
             return (*self.closed, self.step_results())
         return tuple(self.closed)
 
     @property
     def open_calls(self) -> tuple[ToolCall, ...]:
-        calls = self.last_calls.tool_calls if self._is_open else ()
+        calls = self.last_calls.tool_calls if self.is_open else ()
         return tuple([call for call in calls if call.id not in self.results])
 
     @property
@@ -160,10 +162,6 @@ class History:
             ]
         )
 
-    @property
-    def _is_open(self) -> bool:
-        return len(self.results) < len(self.last_calls.tool_calls)
-
     def usage(self, *, without: str | None = None) -> Usage:
         return sum((run.usage for run in self.runs.values() if run.id != without), Usage())
 
@@ -173,18 +171,19 @@ class History:
 
     def step_results(self) -> ToolResultMessage:
         """The results of the latest step with tool calls, so far, in call order."""
-        if not self._is_open and self.closed and isinstance(self.closed[-1], ToolResultMessage):
+        if not self.is_open and self.closed and isinstance(self.closed[-1], ToolResultMessage):
             return self.closed[-1]
         calls = self.last_calls.tool_calls
         return ToolResultMessage([self.results[c.id] for c in calls if c.id in self.results])
 
     def validate(self, entries: Sequence[Entry]) -> None:
         """Raise `InvalidHistory` if adding these would give a history that cannot be read back."""
-        if messages := [entry for entry in entries if isinstance(entry, Message)]:
+        if isinstance(first := entries[0], Rewind):
+            self._require_prompt(first.index)
+        elif isinstance(first, Message):
             self._require_closed()
-            check_history(messages, open_end=True, used_ids=self._ids)
-        elif isinstance(entries[0], Rewind):
-            self._require_prompt(entries[0].index)
+            if len(entries) > 2:  # from a strategy. The loop's own messages come one at a time
+                check_history(entries[:-1], open_end=True, used_ids=self._ids)
 
     def add(self, entry: Entry) -> None:
         if isinstance(entry, RunRecord):
@@ -203,15 +202,17 @@ class History:
         elif isinstance(entry, ToolResultMessage):
             for result in entry.results:
                 self._add_result(result)
-            if not self._is_open:
+            if not self.is_open:
                 self.closed[-1] = entry  # the same object keeps its wire encoding
         else:
             self._require_closed()
             self.closed.append(entry)
             if isinstance(entry, AssistantMessage) and (calls := entry.tool_calls):
-                self.last_calls, self.results = entry, {}
-                self._ids.update(id for call in calls for id in (call.id, call.provider_id) if id)
-                self.held |= {c.id: c for c in calls if c.needs_approval or c.external}
+                self.last_calls, self.results, self.is_open = entry, {}, True
+                for call in calls:
+                    self._ids.update((call.id, call.provider_id or call.id))
+                    if call.needs_approval or call.external:
+                        self.held[call.id] = call
 
     def with_unique_ids(self, message: AssistantMessage) -> AssistantMessage:
         """The message, with any call id that this conversation has seen before replaced."""
@@ -227,8 +228,9 @@ class History:
 
     def _add_run(self, record: RunRecord) -> None:
         self.last_run = self.runs[record.id] = record
-        self.delivered.update(record.delivered)
-        self.summaries.update(record.summaries or ())
+        if record.delivered or record.summaries:
+            self.delivered.update(record.delivered)
+            self.summaries.update(record.summaries or ())
         trail = self.trails.get(record.id) or self.trails.setdefault(record.id, Trail())
         for entry in self._unclaimed:
             if isinstance(entry, AssistantMessage) and not entry.internal:
@@ -238,7 +240,7 @@ class History:
                     if not (call.needs_approval or call.external)
                 }
                 trail.turns.append(Turn(record.steps, entry, free))
-            elif isinstance(entry, Approved | ToolResult):
+            elif isinstance(entry, (Approved, ToolResult)):
                 if not trail.turns:
                     trail.turns.append(Turn(0, self.last_calls, {}))
                 turn = trail.turns[-1]
@@ -251,14 +253,14 @@ class History:
         trail.end, trail.agent = len(self.closed), self.agent
         if record.ended:
             trail.pending = self.pending
-            trail.open_results = (self.step_results(),) if self.results and self._is_open else ()
+            trail.open_results = (self.step_results(),) if self.results and self.is_open else ()
 
     def _rewind(self, index: int) -> None:
         """Call ids stay taken, so that none is ever used as an idempotency key twice."""
         self._require_prompt(index)
         kept, self.closed = self.closed[:index], []
         self.last_calls, self.results, self.held = AssistantMessage(), {}, {}
-        self.last_run = self.agent = None
+        self.last_run, self.agent, self.is_open = None, None, False
         for message in kept:
             self.add(message)
         self._unclaimed.clear()
@@ -273,14 +275,16 @@ class History:
             )
 
     def _require_closed(self) -> None:
-        if self._is_open:
+        if self.is_open:
             raise InvalidHistory(f"Tool call {self.open_calls[0].id!r} has no result.")
 
     def _add_result(self, result: ToolResult) -> None:
         id = result.tool_call_id
-        if id in self.results or all(call.id != id for call in self.last_calls.tool_calls):
+        if id in self.results or id not in [call.id for call in self.last_calls.tool_calls]:
             raise InvalidHistory(f"There is no open tool call {id!r}.")
         self.results[id] = result
-        if not self._is_open:
+        self.is_open = len(self.results) < len(self.last_calls.tool_calls)
+        if not self.is_open:
             self.closed.append(results := self.step_results())
-            self.agent = next((r.handoff for r in results.results if r.handoff), self.agent)
+            for each in reversed(results.results):
+                self.agent = each.handoff or self.agent

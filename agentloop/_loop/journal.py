@@ -36,7 +36,7 @@ class Journal:
     async def append(self, *entries: Entry) -> None:
         """Validate, write, then add to the history. What the store refuses is never acted on."""
         self.history.validate(entries)
-        entries = self._with_summaries(entries)
+        entries = self._with_summaries(entries) if self._summaries else entries
         if self._lease:
             await self._write(self._lease, [*map(encode, entries)])
         for entry in entries:
@@ -44,7 +44,7 @@ class Journal:
 
     async def record(self, *entries: ToolResult | RunRecord) -> None:
         """These have happened already, so they join the history even if the store has failed."""
-        complete = self._with_summaries(entries)
+        complete = self._with_summaries(entries) if self._summaries else entries
         for entry in complete:
             self.history.add(entry)
         if self._lease and not self.error:
@@ -57,7 +57,7 @@ class Journal:
             await self._confirm_parent()
 
     def _with_summaries(self, entries: tuple[Entry, ...]) -> tuple[Entry, ...]:
-        if not (self._summaries and isinstance(run := entries[-1], RunRecord)):
+        if not isinstance(run := entries[-1], RunRecord):
             return entries
         summaries, self._summaries = self._summaries, {}
         return *entries[:-1], replace(run, summaries=summaries)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agentloop._loop.history import History, RunRecord
@@ -30,7 +30,7 @@ class RunRequest:
     """Requested again with the same id, a run keeps its counts and adds its prompt only once."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Opening:
     prompt: UserMessage | None
     """The prompt, if it is still to be added."""
@@ -64,7 +64,9 @@ def first_record(history: History, request: RunRequest) -> RunRecord:
         )
     # A run that was cancelled after its tools may have had a stop to report. This one takes it on.
     cancelled = last is not None and last.stop_reason in (None, StopReason.CANCELLED)
-    return earlier or RunRecord(
+    if earlier:
+        return replace(earlier)  # the run changes its own copy
+    return RunRecord(
         id=request.run_id or os.urandom(8).hex(),
         steps=0,
         usage=Usage(),

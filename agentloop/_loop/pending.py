@@ -1,6 +1,6 @@
 """Calls that wait for an approval or an external result, and the answers that they are given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -93,7 +93,7 @@ class Answers:
 
 
 async def hold_calls(
-    message: AssistantMessage, tools: Mapping[str, Tool], context: Context
+    message: AssistantMessage, tools: Mapping[str, Tool], context: Callable[[], Context]
 ) -> tuple[AssistantMessage, dict[str, ToolFinished]]:
     """Mark the calls that must wait. The mark is stored with them, so it is decided once.
 
@@ -103,7 +103,8 @@ async def hold_calls(
     calls, settled = [], _duplicates(message.tool_calls, tools)
     for call in message.tool_calls:
         tool = None if call.id in settled else tools.get(call.name)
-        held = await _must_wait(tool, call, context)
+        may_wait = tool is not None and (tool.needs_approval or tool.external)
+        held = await _must_wait(tool, call, context()) if may_wait else False
         if isinstance(held, ToolFinished):
             settled[call.id], held = held, False
         external = held and tool is not None and tool.external

@@ -15,7 +15,7 @@ from agentloop._types.messages import AssistantMessage, ToolCall, ToolResult
 from agentloop._types.severity import Severity
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Step:
     """A reply's tool calls, and everything that is known before any of them runs."""
 
@@ -66,7 +66,7 @@ def plan_step(
     If the run is `stopping`, nothing is executed, and every call gets a result or waits.
     """
     plan = Plan()
-    fatal = any(ends_run(result, step.known) for result in results.values())
+    fatal = bool(results) and any(ends_run(result, step.known) for result in results.values())
     obstacle = _Obstacle.STOPPING if stopping else None
     for batch, sequential in _batches(step):
         for_later = obstacle

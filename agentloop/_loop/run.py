@@ -15,7 +15,7 @@ from anyio.lowlevel import checkpoint_if_cancelled
 from agentloop import _log
 from agentloop._eventlog import EventLog
 from agentloop._loop.asker import Asker, Calls, Retry
-from agentloop._loop.history import Entry, History, RunRecord
+from agentloop._loop.history import Entry, RunRecord
 from agentloop._loop.journal import Journal
 from agentloop._loop.limits import Budget
 from agentloop._loop.opening import RunRequest, first_record, opening_of
@@ -27,6 +27,7 @@ from agentloop._loop.settings import Settings
 from agentloop._loop.step import StepRunner
 from agentloop._loop.team import Team, final_result
 from agentloop._tools.executor import ToolExecutor
+from agentloop._tools.progress import Progress
 from agentloop._types.calls import Reply
 from agentloop._types.context import Attempt, Context
 from agentloop._types.events import Discarded, StepStarted, ToolFinished
@@ -51,6 +52,7 @@ from agentloop._types.stops import (
     recorded_failure,
 )
 
+_NO_REPETITION = Repetition()
 _ANSWERED = StopReason.COMPLETED, *CUT_SHORT.values()
 _ANSWER_AGAIN = UserMessage(
     "Your last reply could not be used. Answer again, in full.", internal=True
@@ -77,14 +79,17 @@ class Run:
         notes: dict[object, Any],
     ) -> None:
         self._team, self._request, self._journal, self._events = team, request, journal, events
+        self.history = journal.history
         self._inbox: Inbox = LocalRelay(self.history)
         parent, agent = request.parent, team.agent(self.history.agent)
         self._record = record = first_record(self.history, request)
         """What is stored of the run besides its budget."""
+        self.id = record.id
         self.budget = Budget(
             request.limits or team.first.limits, parent.budget if parent else None, record
         )
-        self._stopping = anyio.CancelScope(deadline=self.budget.own_deadline)
+        self._stopping = self._leaving = anyio.CancelScope(deadline=self.budget.own_deadline)
+        """One is cancelled by the time limit or `cancel()`, the other when the caller leaves."""
         events.deadline = self.budget.deadline
         self._scope = RunScope(
             run_id=record.id,
@@ -114,14 +119,6 @@ class Run:
             self._ending = Ending(record.stop_reason, record.error)
 
     @property
-    def id(self) -> str:
-        return self._record.id
-
-    @property
-    def history(self) -> History:
-        return self._journal.history
-
-    @property
     def attempts(self) -> tuple[Attempt, ...]:
         return self._asker.attempts
 
@@ -129,12 +126,14 @@ class Run:
     def answered(self) -> bool:
         return self._ending is not None and self._ending.reason in _ANSWERED
 
-    def context(self) -> Context:
+    def context(self, call_id: str | None = None, progress: Progress | None = None) -> Context:
         return Context(
             deps=self._request.deps,
             usage=self.budget.usage,
             attempts=self._asker.recent_attempts,
+            call_id=call_id,
             run_id=self.id,
+            _progress=progress,
             _scope=self._scope,
         )
 
@@ -146,9 +145,9 @@ class Run:
         """Run the loop, and store how it ended. Raises CancelledError if the scope is cancelled."""
         if self._ending:
             return self._result()
-        self._inbox = inbox
+        self._inbox, self._leaving = inbox, cancellation
         _log.bind_run(self.id, self._scope.conversation_id)
-        proceed, tracer = partial(self._within_limits, loop, cancellation), self._scope.tracer
+        proceed, tracer = partial(self._within_limits, loop), self._scope.tracer
         try:
             result = await (tracer.run(self._scope, proceed) if tracer else proceed())
         except BaseException as error:
@@ -198,7 +197,7 @@ class Run:
             )
         if prompt:
             await self._deliver(self._inbox.left_over)
-            self._record = replace(self._record, prompted=True)
+            self._record.prompted = True
             await self._append(prompt)
             self._events.begin(self.id)
         if not prepared:  # this comes last, so that the prompt is kept if it fails
@@ -211,13 +210,12 @@ class Run:
             await self._accept(answer.text, Ending(StopReason.COMPLETED, None, answer.output))
         elif opening.answer:
             await self._append(_ANSWER_AGAIN)  # providers refuse a request that ends in their reply
-        calling = Reply(message=reply, finish_reason=FinishReason.TOOL_CALLS)
-        return (calling, history.step_results()) if opening.undecided else None
+        if not opening.undecided:
+            return None
+        return Reply(message=reply, finish_reason=FinishReason.TOOL_CALLS), history.step_results()
 
-    async def _within_limits(
-        self, loop: Callable[[], Awaitable[None]], cancellation: anyio.CancelScope
-    ) -> RunResult[Any]:
-        with cancellation:
+    async def _within_limits(self, loop: Callable[[], Awaitable[None]]) -> RunResult[Any]:
+        with self._leaving:
             limit: StopReason | None = StopReason.TIME_LIMIT
             with self._stopping:
                 try:
@@ -270,15 +268,18 @@ class Run:
 
     async def begin_step(self) -> bool:
         """Whether the model may be asked. Nothing overrules an answer, an approval or a limit."""
-        if self.history.open_calls or self.answered:
+        if self.history.is_open or self.answered:
             return False
         self._ending = self._outcomes = None
         await self._events.wait_for_stream()
         if limit := self.budget.exhausted():
             return self.stop(limit)
         self.budget.spend(steps=1)  # before the call, so that parallel runs cannot overrun together
-        await checkpoint_if_cancelled()
-        await self._deliver(await self._inbox.waiting())
+        if self._is_stopping():
+            await checkpoint_if_cancelled()
+        self.has_messages = False
+        if waiting := await self._inbox.waiting():
+            await self._deliver(waiting)
         if (agent := self._team.agent(self.history.agent)) is not self._asker.settings:
             _log.info("handed_off", agent=agent.name)
             self._asker = self._new_asker(agent, self.attempts)
@@ -286,7 +287,7 @@ class Run:
             await self._asker.make_instructions(self.context())
         if warning := self.repetition.warning:
             await self._append(UserMessage(warning, internal=True))
-        self.repetition = Repetition()
+        self.repetition = _NO_REPETITION
         return True
 
     def stop(self, reason: StopReason, error: Failure | None = None) -> bool:
@@ -311,7 +312,6 @@ class Run:
 
     async def _deliver(self, waiting: Sequence[Sent]) -> None:
         """Add sent messages to the history. Their ids go with them, in case this run dies now."""
-        self.has_messages = False
         if new := {s.id: s.message for s in waiting if s.id not in self.history.delivered}:
             await self._journal.append(*new.values(), replace(self._counts(), delivered=[*new]))
             self._repeats, self.repetition = Repeats(self.budget.limits.repeats), Repetition()
@@ -354,11 +354,10 @@ class Run:
         return self.history.step_results()
 
     async def _run_step(self, step: Step) -> None:
-        if not self._record.called_tools:
-            self._record = replace(self._record, called_tools=True)
+        self._record.called_tools = True
         self._outcomes, executor, tracer = [], self._executor(), self._scope.tracer
-        wiring = self._journal, self._counts, self._events, tracer
-        await StepRunner(step, executor, *wiring, self.context(), self._outcomes.append).run()
+        wiring = self._journal, self._counts, self._events, tracer, self._is_stopping
+        await StepRunner(step, executor, *wiring, self.context, self._outcomes.append).run()
         executor.end_step()
         self.repetition = self._repeats.observe(self._outcomes, step.known)
 
@@ -389,6 +388,10 @@ class Run:
             )
         else:
             self._events.append(Discarded("cut_off"))
+
+    def _is_stopping(self) -> bool:
+        """anyio's own check costs ten times as much, and a step makes three."""
+        return self._stopping.cancel_called or self._leaving.cancel_called
 
     def _new_asker(self, agent: Settings, attempts: tuple[Attempt, ...]) -> Asker:
         allowed, spend = self._request.tools_allowed, self.budget.spend

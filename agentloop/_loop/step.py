@@ -1,7 +1,7 @@
 """`StepRunner`: carries out one step's plan, and stores each result as it arrives."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import anyio
@@ -29,7 +29,8 @@ class StepRunner:
     counts: Callable[[], RunRecord]
     events: EventLog
     tracer: Tracer | None
-    context: Context
+    is_stopping: Callable[[], bool]
+    context: Callable[[str, Progress], Context]
     report: Callable[[ToolFinished], None]
     """Is given each outcome, since a cancelled step returns nothing."""
     _announced: set[str] = field(default_factory=set)
@@ -39,7 +40,7 @@ class StepRunner:
         """However this ends, every call has exactly one result, or is pending."""
         history = self.journal.history
         try:
-            while history.open_calls:
+            while history.is_open:
                 plan = plan_step(self.step, history.results, self._started, stopping=False)
                 if plan.results:
                     await self._give(plan.results)
@@ -52,7 +53,8 @@ class StepRunner:
             plan = plan_step(self.step, history.results, self._started, stopping=True)
             await self._give(plan.results)
             raise
-        await checkpoint_if_cancelled()
+        if self.is_stopping():
+            await checkpoint_if_cancelled()
         if self.journal.error:  # a sub-agent may have been the one to find the lease lost
             raise self.journal.error
 
@@ -62,13 +64,13 @@ class StepRunner:
             self._announce(call)
         await self.events.wait_for_listener()
         if len(calls) == 1:  # the usual case, which need not pay for a task group
-            await self._store(await self._execute(calls[0]))
+            await self._store(await self._execute(calls[0], has_siblings=False))
             return
         errors: list[Exception] = []
 
         async def execute(call: ToolCall) -> None:
             try:
-                outcome = await self._execute(call)
+                outcome = await self._execute(call, has_siblings=True)
                 if ends_run(outcome.result, self.step.known):
                     group.cancel_scope.cancel()
                 await self._store(outcome)
@@ -83,16 +85,17 @@ class StepRunner:
         if errors:
             raise errors[0]
 
-    async def _execute(self, call: ToolCall) -> ToolFinished:
+    async def _execute(self, call: ToolCall, *, has_siblings: bool) -> ToolFinished:
         async def starting() -> None:
-            await checkpoint_if_cancelled()
+            if has_siblings or self.is_stopping():
+                await checkpoint_if_cancelled()
             if call.needs_approval and call.id not in self.journal.history.approved:
                 await self.journal.append(Approved(call.id), self.counts())
             await self.journal.confirm_lease()
             self._started.add(call.id)
 
         progress, recovered = Progress(call, self.events), call.id in self.step.recovered
-        context = replace(self.context, call_id=call.id, _progress=progress)
+        context = self.context(call.id, progress)
         proceed = partial(
             self.executor.call, self.step.declared, call, context, starting, recovered
         )

@@ -75,10 +75,10 @@ class Team:
 
 def final_result(message: object, tools: Mapping[str, Tool]) -> ToolResult | None:
     """The first success of a final tool among a step's results."""
-    results = message.results if isinstance(message, ToolResultMessage) else ()
-    return next(
-        (r for r in results if not r.is_error and r.tool in tools and tools[r.tool].final), None
-    )
+    for result in message.results if isinstance(message, ToolResultMessage) else ():
+        if not result.is_error and result.tool in tools and tools[result.tool].final:
+            return result
+    return None
 
 
 def _name(member: Member) -> str:

@@ -15,7 +15,7 @@ from agentloop._retry.default import Default
 from agentloop._retry.ladder import strategy_and_schema, switched_models
 from agentloop._retry.prompts import Prompt, parse_prompt
 from agentloop._retry.strategy import RetryStrategy
-from agentloop._types.callbacks import OnEvent, as_emit
+from agentloop._types.callbacks import OnEvent
 from agentloop._types.calls import (
     CallArgs,
     Model,
@@ -180,7 +180,7 @@ async def get_response(
         fallbacks = one_or_many(fallback)
         for each in (model, *fallbacks, *switched_models(strategy)):
             models.check(each)
-        events = await stack.enter_async_context(EventLog(as_emit(on_event)))
+        events = await stack.enter_async_context(EventLog(on_event))
         return await _ask_until_accepted(models, call_args, strategy, fallbacks, events)
 
 

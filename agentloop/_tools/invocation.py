@@ -39,7 +39,11 @@ async def invoke(tool: Tool, function: Callable[[], Any], slot: ThreadSlot) -> I
     task = loop.create_task(capture, name=f"agentloop tool {tool.name}")
     began, interrupted = loop.time(), False
     try:
-        await asyncio.wait((task,), timeout=tool.timeout)
+        await asyncio.sleep(0)  # a tool that never waits is done by then, and needs no timer
+        if not task.done():
+            await asyncio.wait(
+                (task,), timeout=tool.timeout and tool.timeout - (loop.time() - began)
+            )
     except asyncio.CancelledError:
         if anyio.current_effective_deadline() != -math.inf:  # the event loop is shutting down
             task.cancel()

@@ -39,7 +39,8 @@ class Progress:
 
     def close(self) -> None:
         """The call has finished. Its last reports go out, and any later one is ignored."""
-        self._flush()
+        if self._reports:
+            self._flush()
         self._events = None
 
     def _flush_unless_behind(self) -> None:

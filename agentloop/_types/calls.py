@@ -1,6 +1,7 @@
 """The arguments and the reply of one model call, and the `Model` protocol."""
 
 import dataclasses
+import operator
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
@@ -52,7 +53,14 @@ class CallArgs:
 
     def replace(self, **changes: Any) -> "CallArgs":
         """A copy with these fields changed."""
-        return dataclasses.replace(self, **changes)
+        if type(self) is not CallArgs:
+            return dataclasses.replace(self, **changes)
+        return CallArgs(**dict(zip(_FIELDS, _values(self), strict=True)) | changes)
+
+
+# dataclasses.replace takes twice as long, and every step copies its request.
+_FIELDS = [each.name for each in dataclasses.fields(CallArgs)]
+_values = operator.attrgetter(*_FIELDS)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

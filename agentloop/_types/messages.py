@@ -172,7 +172,7 @@ def is_blank(message: Message) -> bool:
 
 
 def without_blanks(messages: Iterable[Message]) -> tuple[Message, ...]:
-    return tuple(message for message in messages if not is_blank(message))
+    return tuple([message for message in messages if not is_blank(message)])
 
 
 def distinct_citations(citations: Iterable[Citation]) -> tuple[Citation, ...]:
