@@ -70,7 +70,7 @@ def extend(history: History, id: str, records: Sequence[str], *, first: int) -> 
                     f"agentloop reads version {VERSION}. Upgrade agentloop to open it."
                 )
             history.add(_decode(data))
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise StoreError(
                 f"Record {index} of conversation {id!r} is damaged, or is from a newer agentloop "
                 f"({error}). Nothing was changed. Upgrade, or restore it from a backup."
@@ -98,7 +98,8 @@ def _run_to_dict(run: RunRecord) -> dict[str, Any]:
 
 
 def run_from_dict(fields: dict[str, Any]) -> RunRecord:
-    reason, error = fields.get("stopped_as", fields["stop_reason"]), fields["error"]
+    reason, error = fields["stop_reason"], fields["error"]
+    reason = fields.get("stopped_as", reason)
     fields["usage"] = Usage(**_known(Usage, fields["usage"]))
     fields["stop_reason"] = reason and StopReason(reason)
     if error:
