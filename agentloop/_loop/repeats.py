@@ -33,12 +33,15 @@ _RECEIPT = (
     r"|(?:\b|_|(?-i:(?=I)))(?:id|sid|receipt|reference|confirmation)\W{1,4}(?!id\b)[\w-]+"
 )
 
-_SAME_CALL = "Do not call {!r} with these arguments again: it keeps failing. Change the arguments,"
-_SAME_TOOL = "Do not call {!r} again: it keeps failing with the same error. Use another tool,"
-_OR_GIVE_UP = " or tell the user what went wrong. If it fails once more, the run will be stopped."
+_SAME_CALL = "Your call of {!r} keeps failing. If you know better arguments, use them."
+_SAME_TOOL = "The tool {!r} keeps failing with the same error. If another tool fits, use it."
+_OR_GIVE_UP = (
+    " If it fails once more, the run will be stopped. "
+    "Unless you can fix it, reply in words now, and tell the user what went wrong."
+)
 _NOTHING_NEW = (
-    "Do not repeat your last tool calls: they already ran, and you have their results. "
-    "Write your answer now, or make a different call. If you repeat them, the run will be stopped."
+    "You already have the results of these tool calls. If you repeat them, the run will be "
+    "stopped. Unless you need a different call, reply in words now, and give the user your answer."
 )
 
 
