@@ -227,3 +227,9 @@ def test_an_external_call_is_answered_at_the_terminal_until_the_result_is_valid(
 def test_progress_is_shown_as_text():
     _, out, _ = agentloop("run", "agents:exporting", "Hi")
     assert ("progress" in out, "\x1b" in out) == (True, False)
+
+
+def test_a_schema_checks_the_call_and_verify_the_answer():
+    status, out, _ = agentloop("run", "agents:checked", "Hi")
+    assert (status, "Field required" in out) == (0, True)
+    assert "model │ 3\n\n    ended │ completed" in out

@@ -16,6 +16,8 @@ from agentloop import (
     CannotResume,
     Context,
     ErrorRegistry,
+    Ladder,
+    SelfCorrect,
     StoreError,
     ToolCall,
     ToolFinished,
@@ -32,6 +34,12 @@ from agentloop.fastapi import wait_for_runs
 from agentloop.testing import ScriptedModel
 from tests.loop.scripts import results
 
+SCHEMA = {
+    "type": "object",
+    "properties": {"behaviour": {"type": "string"}},
+    "required": ["behaviour"],
+}
+ANSWER, WRONG_ANSWER = '{"done": true}', '{"done": false}'
 TOOLS = {
     "read": {"idempotent": True},
     "note": {},
@@ -47,6 +55,7 @@ TOOLS = {
     "ask": {"external": True},
     "ask_in_order": {"external": True, "sequential": True},
     "finish": {"final": True},
+    "schema_pay": {"idempotent": False, "needs_approval": True, "parameters": SCHEMA},
 }
 FAILURES = {"fixable": ValueError, "transient": TransientError, "unfixable": UnfixableError}
 NAMES = [*TOOLS, "child", "no_such_tool", "transfer_to_second", "transfer_to_first"]
@@ -194,9 +203,11 @@ class World:
         if operation.reader in ("stream", "follower"):
             if operation.reader == "follower":
                 await conversation.start(operation.prompt, deps=deps, **answers)
-                stream = conversation.follow()
+                stream = conversation.follow(partial_output=True)
             else:
-                stream = conversation.stream(operation.prompt, deps=deps, **answers)
+                stream = conversation.stream(
+                    operation.prompt, deps=deps, partial_output=True, **answers
+                )
             async with stream:
                 events += [event async for event in stream]
             return stream.result
@@ -242,6 +253,12 @@ class World:
                 if e.type == "tool_progress" and e.call.name != "child"
             )
             assert events[-1].result is result
+        if result.stop_reason == "completed":
+            assert result.output != WRONG_ANSWER
+            values = [e.value for e in events if e.type == "partial_output"]
+            streamed = "".join(e.text for e in events if e.type == "text_delta")
+            if operation.reader != "listener" and streamed.endswith(ANSWER):
+                assert values[-1] == {"done": True}
 
     def _build_agent(self):
         async def act(name, id, behaviour, context):
@@ -285,7 +302,15 @@ class World:
 
         self._models = child.model, ScriptedModel(self._reply)
         tools = [*tools.values(), child.as_tool(name="child")]
-        second = Agent(self._models[1], tools=tools, prepare=by_role, errors=errors, name="second")
+        ladder = Ladder(str.strip, SelfCorrect(), verify=_refuse_wrong_answer)
+        second = Agent(
+            self._models[1],
+            tools=tools,
+            prepare=by_role,
+            errors=errors,
+            retry_strategy=ladder,
+            name="second",
+        )
         return second.replace(name="first", handoffs=[second], check_prompt=_refuse_rudeness)
 
     async def _reply(self, args):
@@ -298,7 +323,8 @@ class World:
         await self._worker.gate("model")
         step, calls = next(self._script, (None, None))
         if calls is None:
-            return "Done."
+            corrected = "is wrong" in str(getattr(args.messages[-1], "content", ""))
+            return WRONG_ANSWER if self._operation.number % 3 == 0 and not corrected else ANSWER
         ids = (f"{name}-{self._operation.number}-{step}-{at}" for at, (name, _) in enumerate(calls))
         return [_call(id, *each) for id, each in zip(ids, calls, strict=True)]
 
@@ -310,6 +336,11 @@ class World:
 def _refuse_rudeness(content, context):
     if content == "Rude!":
         raise PermissionError
+
+
+def _refuse_wrong_answer(text, context):
+    if text == WRONG_ANSWER:
+        raise ValueError("That is wrong.")
 
 
 def _name(callback):

@@ -12,7 +12,16 @@ from temporalio.exceptions import ApplicationError
 from temporalio.testing import ActivityEnvironment
 from temporalio.worker import Worker
 
-from agentloop import Agent, Context, ModelError, UnfixableError, UserMessage, tool
+from agentloop import (
+    Agent,
+    Context,
+    Ladder,
+    ModelError,
+    SelfCorrect,
+    UnfixableError,
+    UserMessage,
+    tool,
+)
 from agentloop.stores import SQLiteStore
 from agentloop.temporal import AgentWorkflow, Job, agent_activity
 from agentloop.temporal._payloads import Leg
@@ -212,3 +221,21 @@ async def test_an_external_result_is_validated_and_a_handoff_and_a_final_tool_en
     await handle.execute_update(AgentWorkflow.answer, {id: 42})
     outcome = await handle.result()
     assert (outcome.output, outcome.agent) == (42, "clerk")
+
+
+async def test_a_job_has_schema_tools_verify_and_partial_output(started, store):
+    def belongs_to_the_job(value, context):
+        if value["owner"] != context.deps:
+            raise ValueError("That is someone else's.")
+
+    schema = {"type": "object", "properties": {"id": {"type": "integer"}}, "required": ["id"]}
+    find = tool(lambda id: id + 1, name="find", parameters=schema)
+    replies = [call("find", id="x"), call("find", id=1), '{"owner": "bob"}', '{"owner": "ann"}']
+    ladder = Ladder(dict[str, str], SelfCorrect(), verify=belongs_to_the_job)
+    agent = Agent(ScriptedModel(replies), tools=[find], retry_strategy=ladder)
+    assert (await (await started(agent, data="ann")).result()).output == {"owner": "ann"}
+    async with agent.conversation(id="c", store=store).follow(partial_output=True) as stream:
+        events = [event async for event in stream]
+    found = [e.result.error_type or e.result.content for e in events if e.type == "tool_finished"]
+    assert found == ["InvalidArguments", "2"]
+    assert [e.value for e in events if e.type == "partial_output"][-1] == {"owner": "ann"}
