@@ -5,45 +5,36 @@ after a discarded attempt it sends a snapshot of the list without that attempt.
 """
 
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from fastapi.sse import format_sse_event
 from starlette.background import BackgroundTask
 
+from agentloop._loop.follower import Follower
 from agentloop._loop.handle import EventStream
-from agentloop._types.events import (
-    Discarded,
-    Event,
-    RunFinished,
-    StepStarted,
-    TextDelta,
-    ThinkingDelta,
-    ToolFinished,
-    ToolStarted,
-)
-from agentloop._types.exceptions import RunStopped
+from agentloop._types.content import Content, Document, Part, text_of
 from agentloop._types.messages import ToolCall, ToolResult
 from agentloop._types.results import RunResult
 from agentloop._types.stops import ORDINARY, StopReason
-from agentloop.fastapi._bodies import AGUIDecision, AGUIRequest
-from agentloop.fastapi._problems import Problem, problem_for, to_json
-from agentloop.fastapi._response import RunResponse
-from agentloop.fastapi._visibility import Show, Shown, visible_outcome, visible_result
-
-_Json: TypeAlias = dict[str, Any]
+from agentloop.fastapi._agui_request import AGUIDecision, AGUIRequest, result_id
+from agentloop.fastapi._attachments import to_base64
+from agentloop.fastapi._problems import Problem, to_json
+from agentloop.fastapi._translator import Chunks, FrontEndResponse, Json, Translator, error_text
+from agentloop.fastapi._turns import ChatTurn
+from agentloop.fastapi._visibility import Show, Shown, visible_call, visible_outcome, visible_result
 
 _PROTOCOL_VERSION = "1.0"
 _DECISION = AGUIDecision.model_json_schema()
 
 
-class AGUIResponse(RunResponse):
+class AGUIResponse(FrontEndResponse):
     """A `RunResponse` that sends AG-UI events, for the chat front ends built on that protocol.
 
     Args:
-        events: `agent.stream(body.prompt, body.history)`, or a stored conversation's
-            `stream(body.prompt, approvals=body.approvals)`.
-        body: The request that this answers.
+        events: `body.stream(agent, store)`, or `agent.stream(body.prompt, body.history)`. For a
+            client that has reloaded, `conversation.follow()`.
+        body: The request that this answers. For a client that has reloaded, the thread's id: it
+            is sent the whole conversation, and then the rest of the run.
         show: What the client sees besides text, tool names and outcomes.
         heartbeat: Seconds of silence after which a comment is sent.
         status_code: The status of a run that begins.
@@ -54,7 +45,7 @@ class AGUIResponse(RunResponse):
     def __init__(
         self,
         events: EventStream[Any],
-        body: AGUIRequest,
+        body: AGUIRequest | str,
         *,
         show: Show = (),
         heartbeat: float = 15,
@@ -70,93 +61,75 @@ class AGUIResponse(RunResponse):
             headers=headers,
             background=background,
         )
-        if not isinstance(body, AGUIRequest):
+        if isinstance(body, AGUIRequest):
+            ids = {"threadId": body.thread_id, "runId": body.run_id}
+        elif isinstance(body, str) and isinstance(events, Follower):
+            ids = {"threadId": body, "runId": str(uuid.uuid4())}
+        else:
             raise TypeError(f"body is a {type(body).__name__}. Annotate it as an AGUIRequest.")
-        self._translator = _Translator(body, self._shown)
+        self._use(_AGUITranslator(self._shown, None if isinstance(body, str) else body, ids))
+        self._empty = ({"type": "RUN_FINISHED", **ids},)
 
-    def _encode(self, event: Event) -> bytes:
-        return self._frames(self._translator.translate(event))
-
-    def _encode_problem(self, problem: Problem) -> bytes:
-        return self._frames(self._translator.fail(problem))
-
-    def _frames(self, events: Iterable[_Json]) -> bytes:
-        events = (*self._translator.begin(), *events)
-        return b"".join(format_sse_event(data_str=to_json(event)) for event in events)
+    def _encode_nothing(self) -> bytes:
+        return self._frames(self._empty)  # the client takes a 204 for a failure
 
 
-class _Translator:
-    """Turns one run's events into AG-UI events."""
-
-    def __init__(self, body: AGUIRequest, shown: Shown) -> None:
-        self._shown = shown
-        self._ids = {"threadId": body.thread_id, "runId": body.run_id}
-        self._messages = [m.model_dump(by_alias=True, exclude_unset=True) for m in body.messages]
-        self._announced = {call.id for m in body.messages for call in m.tool_calls or ()}
-        self._versioned = body.protocol_version is not None
-        """A client from before 1.0 declares no version, and rejects unknown outcomes."""
-        self._started = self._model_called = False
-        self._reply: _Json | None = None
+class _AGUITranslator(Translator):
+    def __init__(self, shown: Shown, body: AGUIRequest | None, ids: dict[str, str]) -> None:
+        super().__init__(shown, continues=body is None or body.prompt is None)
+        held = body.messages if body else []
+        self.announced = {call.id for message in held for call in message.tool_calls or ()}
+        self.settled = {message.answers for message in held if message.answers}
+        self.last_text = held[-1].text if held else ""
+        self._ids, self._reloaded = ids, body is None
+        self._messages = [m.model_dump(by_alias=True, exclude_unset=True) for m in held]
+        self._versioned = body is None or body.protocol_version is not None
+        """A client from before 1.0 declares no version, and rejects what it does not know."""
+        self._reply: Json | None = None
         """This step's assistant message."""
-        self._open: _Json | None = None
+        self._open: Json | None = None
         """The reply or the reasoning that is being streamed."""
         self._pieces: list[str] = []
 
-    def begin(self) -> Iterator[_Json]:
-        if not self._started:
-            self._started = True
-            yield {"type": "RUN_STARTED", **self._ids, "protocolVersion": _PROTOCOL_VERSION}
+    def begin(self, turns: Sequence[ChatTurn]) -> Chunks:
+        yield {"type": "RUN_STARTED", **self._ids, "protocolVersion": _PROTOCOL_VERSION}
+        if self._reloaded and turns:
+            yield self._snapshot()  # an empty one, because a snapshot does not reorder messages
+            for turn in turns:
+                self._add("user", id=turn.key, content=_user_content(turn.prompt))
+                self.cited = set()
+                if turn is not turns[-1]:
+                    list(self.replay(turn.replies))  # this adds them to the snapshot
+            yield self._snapshot()
 
-    def translate(self, event: Event) -> Iterator[_Json]:
-        match event:
-            case TextDelta(text) if text:
-                yield from self._write(self._current_reply(), "TEXT_MESSAGE", text)
-            case ThinkingDelta(text) if text and "thinking" in self._shown:
-                reasoning = self._open if self._open is not self._reply else None
-                yield from self._write(
-                    reasoning or self._add("reasoning"), "REASONING_MESSAGE", text
-                )
-            case StepStarted():
-                yield from self._close()
-                self._reply, self._model_called = None, True
-            case Discarded():
-                yield from self._close()
-                if self._reply:
-                    self._messages = [m for m in self._messages if m is not self._reply]
-                    self._reply = None
-                    yield {"type": "MESSAGES_SNAPSHOT", "messages": self._messages}
-            case ToolStarted(call):
-                yield from self._announce(call)
-            case ToolFinished(result=result):
-                yield self._tool_result(result)
-            case RunFinished(run):
-                yield from self._finish(run)
+    def drop_unfinished(self) -> Chunks:
+        held = len(messages := self._messages)
+        while messages and messages[-1]["role"] in ("assistant", "reasoning"):
+            if messages[-1].get("toolCalls"):
+                break
+            messages.pop()
+        if len(messages) < held:
+            yield self._snapshot()
 
-    def fail(self, problem: Problem) -> Iterator[_Json]:
-        yield from self._close()
-        message = problem.get("error", problem["detail"])
-        yield {"type": "RUN_ERROR", "message": message, "code": problem["code"]}
+    def next_step(self) -> Chunks:
+        yield from self.close()
+        self._reply = None
 
-    def _add(self, role: str, **fields: str) -> _Json:
-        self._messages.append({"id": str(uuid.uuid4()), "role": role, **fields})
-        return self._messages[-1]
-
-    def _current_reply(self) -> _Json:
-        self._reply = self._reply or self._add("assistant")
-        return self._reply
-
-    def _write(self, message: _Json, kind: str, text: str) -> Iterator[_Json]:
+    def write(self, text: str, *, thinking: bool) -> Chunks:
+        kind = "REASONING_MESSAGE" if thinking else "TEXT_MESSAGE"
+        reasoning = self._open if self._open is not self._reply else None
+        message = (reasoning or self._add("reasoning")) if thinking else self._current_reply()
         id = message["id"]
         if self._open is not message:
-            yield from self._close()
+            yield from self.close()
             self._open = message
-            if message["role"] == "reasoning":
+            if thinking:
                 yield {"type": "REASONING_START", "messageId": id}
             yield {"type": f"{kind}_START", "messageId": id, "role": message["role"]}
         self._pieces.append(text)
         yield {"type": f"{kind}_CONTENT", "messageId": id, "delta": text}
 
-    def _close(self) -> Iterator[_Json]:
+    def close(self) -> Chunks:
         if message := self._open:
             message["content"] = message.get("content", "") + "".join(self._pieces)
             self._open, self._pieces = None, []
@@ -166,13 +139,16 @@ class _Translator:
             else:
                 yield {"type": "TEXT_MESSAGE_END", "messageId": message["id"]}
 
-    def _announce(self, call: ToolCall) -> Iterator[_Json]:
-        yield from self._close()
-        if call.id in self._announced:  # it was shown when it was held for approval
-            return
-        self._announced.add(call.id)
+    def discard(self) -> Chunks:
+        yield from self.close()
+        if self._reply:
+            self._messages = [m for m in self._messages if m is not self._reply]
+            self._reply = None
+            yield self._snapshot()
+
+    def call(self, call: ToolCall, *, pending: bool) -> Chunks:
         reply = self._current_reply()
-        arguments = to_json(call.arguments if "arguments" in self._shown else {})
+        arguments = to_json(visible_call(call, self.shown).get("arguments", {}))
         function = {"name": call.name, "arguments": arguments}
         calls = reply.setdefault("toolCalls", [])
         calls.append({"id": call.id, "type": "function", "function": function})
@@ -185,36 +161,75 @@ class _Translator:
         yield {"type": "TOOL_CALL_ARGS", "toolCallId": call.id, "delta": arguments}
         yield {"type": "TOOL_CALL_END", "toolCallId": call.id}
 
-    def _tool_result(self, result: ToolResult) -> _Json:
-        visible = visible_outcome(result, self._shown)
+    def result(self, call: ToolCall, result: ToolResult) -> Chunks:
+        visible, id = visible_outcome(result, self.shown), result_id(call.id)
         content = visible.get("result", visible.get("error", visible["outcome"]))
-        fields = {"toolCallId": result.tool_call_id, "content": content}
-        id = self._add("tool", **fields)["id"]
-        return {"type": "TOOL_CALL_RESULT", "messageId": id, "role": "tool", **fields}
+        fields = {"toolCallId": call.id, "content": content}
+        self._add("tool", id=id, **fields)
+        yield {"type": "TOOL_CALL_RESULT", "messageId": id, "role": "tool", **fields}
 
-    def _finish(self, result: RunResult[Any]) -> Iterator[_Json]:
-        if result.stop_reason not in ORDINARY:
-            stopped = RunStopped(result.stop_reason, result.error)
-            yield from self.fail(problem_for(stopped, self._shown))
+    def attach(self, kind: str, call: ToolCall, data: object) -> Chunks:
+        yield self._activity(f"{call.id}.{kind}", kind, {"toolCallId": call.id, "data": data})
+
+    def partial_output(self, value: object) -> Chunks:
+        yield {"type": "CUSTOM", "name": "partial_output", "value": value}
+
+    def source(self, citation: dict[str, str]) -> Chunks:
+        if self._versioned:
+            yield self._activity(str(uuid.uuid4()), "source", citation)
+
+    def finish(self, run: RunResult[Any]) -> Chunks:
+        if run.stop_reason not in ORDINARY:
+            yield from self.fail(self.stopped(run))
             return
-        # A request that is sent again gets the stored answer, which the client may have missed.
-        stored = result.stop_reason is StopReason.COMPLETED and not self._model_called
-        if stored and result.text not in ("", *(m.get("content") for m in self._messages[-1:])):
-            yield from self._write(self._current_reply(), "TEXT_MESSAGE", result.text)
-        yield from self._close()
-        visible = visible_result(result, self._shown)
-        finished = {"type": "RUN_FINISHED", **self._ids, "result": visible}
-        for call in result.pending:
-            yield from self._announce(call)
-        if result.pending:
-            interrupts = [_interrupt(call) for call in result.pending]
+        yield from self.hand_out(run.pending)
+        finished = {"type": "RUN_FINISHED", **self._ids, "result": visible_result(run, self.shown)}
+        if interrupts := [_interrupt(call) for call in run.pending if not call.external]:
             finished["outcome"] = {"type": "interrupt", "interrupts": interrupts}
-        elif result.stop_reason is not StopReason.COMPLETED and self._versioned:
+        elif run.pending and self._versioned:
+            ids = [call.id for call in run.pending]
+            finished["outcome"] = {"type": "success", "pendingToolCallIds": ids}
+        elif run.stop_reason is not StopReason.COMPLETED and self._versioned:
             finished["outcome"] = {"type": "cancelled"}
         yield finished
 
+    def fail(self, problem: Problem) -> Chunks:
+        yield from self.close()
+        yield {"type": "RUN_ERROR", "message": error_text(problem), "code": problem["code"]}
 
-def _interrupt(call: ToolCall) -> _Json:
+    def _add(self, role: str, **fields: object) -> Json:
+        self._messages.append({"id": str(uuid.uuid4()), "role": role, **fields})
+        return self._messages[-1]
+
+    def _current_reply(self) -> Json:
+        self._reply = self._reply or self._add("assistant")
+        return self._reply
+
+    def _snapshot(self) -> Json:
+        return {"type": "MESSAGES_SNAPSHOT", "messages": self._messages}
+
+    def _activity(self, id: str, kind: str, content: Mapping[str, object]) -> Json:
+        # A snapshot with any activity replaces them all, and a request does not hold the client's.
+        if self._reloaded:
+            self._messages = [message for message in self._messages if message["id"] != id]
+            self._add("activity", id=id, activityType=kind, content=content)
+        fields = {"messageId": id, "activityType": kind, "content": content}
+        return {"type": "ACTIVITY_SNAPSHOT", **fields}
+
+
+def _user_content(prompt: Content) -> str | list[Json]:
+    return prompt if isinstance(prompt, str) else [_user_part(part) for part in prompt]
+
+
+def _user_part(part: Part) -> Json:
+    if isinstance(part, str) or part.url:
+        return {"type": "text", "text": text_of([part])}
+    source = {"type": "data", "value": to_base64(part), "mimeType": part.media_type}
+    name = {"metadata": {"filename": part.name}} if isinstance(part, Document) and part.name else {}
+    return {"type": "document" if isinstance(part, Document) else "image", "source": source, **name}
+
+
+def _interrupt(call: ToolCall) -> Json:
     return {
         "id": call.id,
         "reason": "tool_call",

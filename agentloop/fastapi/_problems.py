@@ -13,6 +13,7 @@ from agentloop import _log
 from agentloop._loop.history import History
 from agentloop._redaction import describe
 from agentloop._types.exceptions import (
+    AgentLoopError,
     CannotResume,
     ConversationBusy,
     InvalidHistory,
@@ -33,6 +34,11 @@ Problem: TypeAlias = dict[str, Any]
 _ProblemType: TypeAlias = tuple[int, str, str]
 """Status, code and detail. The detail is fixed text, because an exception's own is private."""
 
+
+class RequestRefused(AgentLoopError):
+    """A front end's request does not fit its conversation. The arguments are its problem type."""
+
+
 _BY_EXCEPTION: dict[type[Exception], _ProblemType] = {
     RunStopped: (422, "stopped", "The run was stopped before it had an answer."),
     ModelError: (502, "model_error", "The request to the model failed."),
@@ -43,7 +49,7 @@ _BY_EXCEPTION: dict[type[Exception], _ProblemType] = {
     CannotResume: (422, "cannot_resume", "This conversation has no such call or run to resume."),
     InvalidHistory: (422, "invalid_history", "The messages are not a usable conversation."),
 }
-HANDLED_EXCEPTIONS = (*_BY_EXCEPTION, StoredHTTPError)
+HANDLED_EXCEPTIONS = (*_BY_EXCEPTION, StoredHTTPError, RequestRefused)
 HTTP_ERRORS = HTTPException, StoredHTTPError
 _INTERNAL_ERROR: _ProblemType = 500, "internal_error", "The run failed."
 
@@ -117,7 +123,9 @@ def problem_for(error: Exception, shown: Shown, messages: Sequence[Message] = ()
         (r for kind, r in _BY_EXCEPTION.items() if isinstance(error, kind)), _INTERNAL_ERROR
     )
     wait, extra = None, dict[str, Any]()
-    if isinstance(error, ConversationBusy):
+    if isinstance(error, RequestRefused):
+        status, code, detail = error.args
+    elif isinstance(error, ConversationBusy):
         wait = error.retry_after
     elif isinstance(error, ModelError):
         status, code, detail = _BY_MODEL_ERROR.get(error.kind, (status, code, detail))

@@ -14,9 +14,9 @@ from starlette.types import Message, Receive, Scope, Send
 
 from agentloop._loop.follower import Follower
 from agentloop._loop.handle import EventStream, fails_before_request
+from agentloop._loop.history import History
 from agentloop._types.events import Event, StepStarted
 from agentloop._types.exceptions import RunInterrupted
-from agentloop._types.messages import Message as HistoryMessage
 from agentloop.fastapi._cancellation import (
     CLIENT_CLOSED,
     track_request,
@@ -62,6 +62,7 @@ class RunResponse(StreamingResponse):
     """
 
     media_type = "text/event-stream"
+    _end = b""
 
     def __init__(
         self,
@@ -96,6 +97,13 @@ class RunResponse(StreamingResponse):
     def _encode_problem(self, problem: Problem) -> bytes:
         return format_sse_event(event="error", data_str=to_json({"type": "error", **problem}))
 
+    def _encode_nothing(self) -> bytes:
+        """What to send if there is no run to follow. With no bytes, the status is 204."""
+        return b""
+
+    def _starts_at_once(self, events: Follower[Any]) -> bool:
+        return events.is_waiting
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         start = {"status": self.status_code, "headers": self.raw_headers}
         writer = _ResponseWriter(send, {"type": "http.response.start", **start})
@@ -103,7 +111,7 @@ class RunResponse(StreamingResponse):
         async def fail(problem: Problem) -> None:
             with suppress(_ClientDisconnected, OSError):
                 if writer.started:
-                    await writer.write(self._encode_problem(problem), last=True)
+                    await writer.write(self._encode_problem(problem) + self._end, last=True)
                 else:
                     await problem_response(problem)(scope, receive, send)
 
@@ -120,7 +128,7 @@ class RunResponse(StreamingResponse):
             if error is None:
                 with suppress(_ClientDisconnected, OSError):
                     if writer.started:
-                        await writer.write(b"", last=True)
+                        await writer.write(self._end, last=True)
                     else:
                         # A 204 tells an EventSource not to reconnect. And middleware expects a
                         # response even if the client has left.
@@ -129,7 +137,8 @@ class RunResponse(StreamingResponse):
             elif not writer.started and _should_raise(error, scope):
                 raise error
             else:
-                await fail(log_problem(error, self._shown, _messages_of(self._events)))
+                history, _ = followed(self._events)  # a stored exception has no messages of its own
+                await fail(log_problem(error, self._shown, history.messages))
                 if not isinstance(error, HANDLED_EXCEPTIONS + HTTP_ERRORS):
                     raise error  # a bug: the server logs it, and dependencies roll back
         if self.background:
@@ -143,7 +152,7 @@ class RunResponse(StreamingResponse):
             group.start_soon(writer.keep_alive, self._heartbeat, group.cancel_scope)
             try:
                 async with self._events as events:
-                    if isinstance(events, Follower) and events.is_waiting:
+                    if isinstance(events, Follower) and self._starts_at_once(events):
                         await writer.write(_HEARTBEAT)  # its next event may be a long way off
                     async for event in events:
                         # Until a provider is asked, the application's exceptions set the status.
@@ -155,6 +164,8 @@ class RunResponse(StreamingResponse):
                             continue
                         if chunk := self._encode(event):
                             await writer.write(chunk)
+                    if not writer.started and (chunk := self._encode_nothing()):
+                        await writer.write(chunk)
                 writer.complete = True
             except _ClientDisconnected:
                 pass
@@ -169,10 +180,11 @@ class RunResponse(StreamingResponse):
         return failure
 
 
-def _messages_of(events: EventStream[Any]) -> tuple[HistoryMessage, ...]:
-    """An exception that a follower rebuilds from the store has no messages of its own."""
-    feed = events._feed if isinstance(events, Follower) else None
-    return feed.history.messages if feed else ()
+def followed(events: EventStream[Any]) -> tuple[History, str | None]:
+    """The history that a follower reads, and its run. Any other stream has neither."""
+    if isinstance(events, Follower) and events._feed:
+        return events._feed.history, events._run_id
+    return History(), None
 
 
 def _should_raise(error: Exception, scope: Scope) -> bool:

@@ -160,7 +160,7 @@ def transcript(
     shown = parse_show(show)
     if isinstance(history, Conversation):
         messages, waiting = history.messages, {call.id for call in history.pending}
-        stops = _stops(history_of(history))
+        stops = stops_of(history_of(history))
     else:
         messages, waiting, stops = tuple(history), None, {}
     entries: list[dict[str, Any]] = []
@@ -195,7 +195,7 @@ def transcript(
     return entries
 
 
-def _stops(history: History) -> dict[int, dict[str, str]]:
+def stops_of(history: History) -> dict[int, dict[str, str]]:
     """Why each run stopped, by the number of messages at its end. Empty if that is evident."""
     stops: dict[int, dict[str, str]] = {}
     for id, trail in history.trails.items():

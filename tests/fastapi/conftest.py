@@ -2,6 +2,7 @@ import pytest
 from fastapi import FastAPI
 
 from agentloop.stores import SQLiteStore
+from tests.fastapi.front_ends import js, node, serve  # noqa: F401
 from tests.fastapi.serving import serving
 
 

@@ -35,6 +35,8 @@ async def serving(app):
         task.cancel()  # uvicorn's own shutdown sleeps for a fifth of a second
         server.servers[0].close()
         await asyncio.wait([task, *server.server_state.tasks], timeout=PATIENCE)
+        for connection in [*server.server_state.connections]:  # Node keeps its own alive
+            connection.transport.abort()
 
 
 def client_of(url):

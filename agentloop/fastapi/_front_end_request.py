@@ -1,0 +1,187 @@
+"""What the requests of AG-UI and of the Vercel AI SDK have in common."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from agentloop._loop.agent import Agent
+from agentloop._loop.follower import Follower
+from agentloop._loop.handle import EventStream
+from agentloop._loop.limits import Limits
+from agentloop._loop.opening import RunRequest
+from agentloop._loop.pending import Answers
+from agentloop._tools.tool import Tool
+from agentloop._types.content import Content, Part, text_of
+from agentloop._types.messages import AssistantMessage, Message, UserMessage
+from agentloop._types.results import OutputT
+from agentloop._types.store import Store
+from agentloop.fastapi._attachments import Attachment
+from agentloop.fastapi._bodies import LimitedBody, json_text
+from agentloop.fastapi._client_tools import client_tools
+from agentloop.fastapi._submission import Submission, submit
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    """A message of the user's or the assistant's, as far as it may reach a model."""
+
+    id: str
+    role: str
+    text: str
+    attachments: Sequence[Attachment] = ()
+
+
+class FrontEndRequest(LimitedBody):
+    max_attachments: ClassVar[int] = 0
+    max_attachment_bytes: ClassVar[int] = 10 * 2**20
+    max_tools: ClassVar[int] = 0
+    max_tool_chars: ClassVar[int] = 50_000
+
+    # A subclass may declare a field named `tools`.
+    declared_tools: Any = Field(None, validation_alias="tools", exclude=True, repr=False)
+
+    @property
+    def prompt(self) -> Any:
+        """The user's new message, or None if the request only answers calls.
+
+        It is a string, unless the message has attachments.
+        """
+        return self._prompt
+
+    @property
+    def history(self) -> tuple[Message, ...]:
+        """The text before the prompt, for a conversation that is not stored.
+
+        The newest attachments are kept too, as far as the prompt's leave room for them.
+        """
+        if self._prompt is None:  # a resumed run would take the client's last message as its answer
+            return ()
+        *earlier, last = self._said
+        count = self.max_attachments - len(last.attachments)
+        room = self.max_attachment_bytes - sum(each.size for each in last.attachments)
+        messages: list[Message] = []
+        for said in reversed(earlier):
+            kept: list[Part] = []
+            for each in said.attachments if said.role == "user" else ():
+                with suppress(ValueError):  # a client keeps a message that was refused
+                    if count > 0 and each.size <= room:
+                        kept.append(each.decode())
+                        count, room = count - 1, room - each.size
+            if said.role == "user" and (kept or said.text.strip()):
+                messages.append(UserMessage(_content(said.text, kept)))
+            elif said.text.strip():
+                messages.append(AssistantMessage(said.text))
+        return tuple(reversed(messages))
+
+    @property
+    @abstractmethod
+    def approvals(self) -> dict[str, bool | str]:
+        """The decisions on calls that await approval, by call id."""
+
+    @property
+    @abstractmethod
+    def results(self) -> dict[str, object]:
+        """The values or errors of the calls that the client carried out, by call id."""
+
+    def stream(
+        self,
+        agent: Agent[OutputT],
+        store: Store,
+        *,
+        id: str | None = None,
+        deps: Any = None,
+        limits: Limits | None = None,
+        rewind_past_effects: bool = False,
+        partial_output: bool = False,
+    ) -> EventStream[OutputT]:
+        """Carry out this request on a stored conversation, and follow the run. Do not await it.
+
+        It adds the prompt, rewinds for an edit or a regeneration, or answers pending calls. The
+        run is a started one, so it outlives the request. A refused request changes nothing, and
+        a repeated one follows the run that it started before.
+
+        Args:
+            agent: It also gets the client's tools, if `max_tools` allows any.
+            store: The client chooses the conversation's id, so scope the store to its user.
+            id: Replaces the client's id for the conversation.
+            deps: What tools find in `Context.deps`. They must outlive the request.
+            limits: Replaces the agent's, for this run.
+            rewind_past_effects: Allow an edit or a regeneration that drops an `idempotent=False`
+                call. The model may then make that call again.
+            partial_output: Adds `PartialOutput` events, which a client gets with `show="output"`.
+        """
+        if not isinstance(agent, Agent) or not hasattr(store, "lease"):
+            raise TypeError("stream takes an Agent and a store: body.stream(agent, store).")
+        start = partial(
+            submit,
+            self._submission(),
+            agent,
+            store,
+            id or self._conversation_id,
+            RunRequest(deps=deps, limits=limits),
+            rewind_past_effects=rewind_past_effects,
+        )
+        return Follower(start, None, agent._team, partial_output=partial_output)
+
+    @property
+    @abstractmethod
+    def _conversation_id(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def _said(self) -> list[Said]: ...
+
+    def _submission(self) -> Submission:
+        """Each protocol adds how it tells an edit or a repeat."""
+        prompts = [said for said in self._said if said.role == "user"]
+        return Submission(
+            prompt=self._prompt,
+            prompt_id=prompts.pop().id if self._prompt is not None else "",
+            earlier=[(said.id, said.text) for said in prompts],
+            answers=Answers(self.approvals, self.results),
+            tools=self._tools,
+            attempt=None,
+        )
+
+    @cached_property
+    def _prompt(self) -> Content | None:
+        if not (said := self._said) or said[-1].role != "user":
+            return None
+        attachments = said[-1].attachments
+        if attachments and not self.max_attachments:
+            raise ValueError("the last message has an attachment. Send text alone")
+        if len(attachments) > self.max_attachments:
+            raise ValueError(
+                f"the last message has {len(attachments):,} attachments, and the limit is "
+                f"{self.max_attachments:,}. Send fewer"
+            )
+        if (size := sum(each.size for each in attachments)) > self.max_attachment_bytes:
+            raise ValueError(
+                f"the attachments total {size:,} bytes, and the limit is "
+                f"{self.max_attachment_bytes:,}. Send smaller files"
+            )
+        return _content(said[-1].text, [each.decode() for each in attachments])
+
+    @cached_property
+    def _tools(self) -> list[Tool]:
+        declared = self.declared_tools if self.max_tools else None
+        return client_tools(declared or [], self.max_tools, self.max_tool_chars)
+
+    def _check(self) -> None:
+        reasons = [reason for reason in self.approvals.values() if isinstance(reason, str)]
+        results = map(json_text, self.results.values())
+        self._check_text_length([*reasons, *results, *(said.text for said in self._said)])
+        prompt, _ = self._prompt, self._tools  # either raises if it is past a limit
+        if prompt is not None and not text_of(prompt).strip():
+            raise ValueError("the last message is empty. Send some text")
+
+
+def _content(text: str, attachments: Sequence[Part]) -> Content:
+    if not attachments:
+        return text
+    return (*attachments, text) if text.strip() else tuple(attachments)

@@ -1,0 +1,1 @@
+"""The Vercel AI SDK's `useChat`, served by agentloop. docs/front-ends.md says how to run it."""
