@@ -24,7 +24,7 @@ from agentloop._taxonomy.facts import ErrorFacts
 from agentloop._taxonomy.registry import ErrorRegistry
 from agentloop._tools.breaker import CircuitBreaker
 from agentloop._tools.tool import Tool, tool
-from agentloop._types.calls import CallArgs, Model, Reply, ToolSpec
+from agentloop._types.calls import CallArgs, Model, Reply, ToolSpec, WebSearch
 from agentloop._types.content import Document, Image, WithArtifact
 from agentloop._types.context import Attempt, Context
 from agentloop._types.events import (
@@ -138,6 +138,7 @@ __all__ = [
     "Usage",
     "UserMessage",
     "Verdict",
+    "WebSearch",
     "WithArtifact",
     "clip_results",
     "dump_messages",

@@ -6,12 +6,24 @@ import pytest
 
 _PROVIDER_VARIABLES = (
     *("OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AZURE_OPENAI_"),
-    *("GROQ_", "OPENROUTER_", "DEEPSEEK_", "MISTRAL_", "OLLAMA_"),
+    *("GROQ_", "OPENROUTER_", "DEEPSEEK_", "MISTRAL_", "OLLAMA_", "AWS_", "GCE_", "CLOUDSDK_"),
 )
 
 for name in list(os.environ):
     if name.startswith(_PROVIDER_VARIABLES):
         del os.environ[name]
+
+# The cloud libraries read some of these on import. With them, neither looks for a metadata server
+# or for the developer's own credentials.
+_OFFLINE = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "BOTO_CONFIG": os.devnull,
+    "NO_GCE_CHECK": "true",
+    "CLOUDSDK_CONFIG": os.devnull,
+}
+os.environ.update(_OFFLINE)
 
 
 def _forbid_skip(report):

@@ -21,7 +21,7 @@ from agentloop._taxonomy.registry import ErrorRegistry
 from agentloop._tools.breaker import CircuitBreaker
 from agentloop._tools.tool import Tool, ToolOptions, tools_by_name
 from agentloop._types.callbacks import OnEvent
-from agentloop._types.calls import CallArgs, Model, check_settings, one_or_many
+from agentloop._types.calls import CallArgs, Model, WebSearch, check_settings, one_or_many
 from agentloop._types.content import Content
 from agentloop._types.context import RunDepsT
 from agentloop._types.messages import Message
@@ -71,7 +71,7 @@ class Agent(Generic[OutputT, RunDepsT]):
         model: "provider:name", or a `Model`.
         instructions: The system prompt, or a sync or async function of the `Context` that gives
             it at the start of each run.
-        tools: Functions, or what `tool` made of them.
+        tools: Functions, what `tool` made of them, or `WebSearch()`.
         errors: Judges tool failures. By default, a registry with the built-in rules.
         unfixable_errors: Exception classes or names that end the run. `errors` is not changed.
         retry_strategy: Judges each answer.
@@ -120,7 +120,7 @@ class Agent(Generic[OutputT, RunDepsT]):
         model: str | Model,
         *,
         instructions: Instructions | None = None,
-        tools: Iterable[Callable[..., Any]] = (),
+        tools: Iterable[Callable[..., Any] | WebSearch] = (),
         errors: ErrorRegistry | None = None,
         unfixable_errors: Sequence[type[BaseException] | str] = (),
         retry_strategy: RetryStrategy[OutputT] | None = None,
@@ -146,13 +146,14 @@ class Agent(Generic[OutputT, RunDepsT]):
         check_settings(temperature=temperature, max_tokens=max_tokens, effort=effort)
         self._owns_client = client is None
         errors, client = errors or ErrorRegistry(), client or Client()
-        by_name = tools_by_name(tools)
+        declared = tools_by_name(tools)
+        by_name = {key: each for key, each in declared.items() if isinstance(each, Tool)}
         strategy, schema = strategy_and_schema(retry_strategy, output_type)
         for each in (model, *one_or_many(fallback), *switched_models(strategy)):
             models_of(client).check(each)
         unfixable = one_or_many(unfixable_errors)
 
-        given |= {"tools": tuple(by_name.values()), "errors": errors, "client": client}
+        given |= {"tools": tuple(declared.values()), "errors": errors, "client": client}
         self._given: dict[str, Any] = given
         self._conversation_class = conversation_class
         self._settings = Settings(
@@ -191,8 +192,9 @@ class Agent(Generic[OutputT, RunDepsT]):
         return self._settings.call_args.model
 
     @property
-    def tools(self) -> tuple[Tool, ...]:
-        return tuple(self._settings.tools.values())
+    def tools(self) -> tuple[Tool | Any, ...]:
+        """Each is a `Tool`, except for `WebSearch()`."""
+        return tuple(self._given["tools"])
 
     @property
     def errors(self) -> ErrorRegistry:

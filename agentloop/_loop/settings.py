@@ -10,7 +10,7 @@ from agentloop._taxonomy.registry import ErrorRegistry
 from agentloop._tools.breaker import CircuitBreaker
 from agentloop._tools.tool import Tool
 from agentloop._types.callbacks import MaybeAwaitable, resolved
-from agentloop._types.calls import CallArgs, Model
+from agentloop._types.calls import CallArgs, Model, WebSearch
 from agentloop._types.content import Content
 from agentloop._types.context import Context
 from agentloop._types.scope import Models, scope_of
@@ -60,5 +60,6 @@ class Settings:
                 call_args = call_args.replace(context=context)
         if call_args.tools is self.call_args.tools:
             return call_args, self.tools
-        found = (t if isinstance(t, Tool) else self.tools.get(t.name) for t in call_args.tools)
+        local = [t for t in call_args.tools if type(t) is not WebSearch]
+        found = (t if isinstance(t, Tool) else self.tools.get(t.name) for t in local)
         return call_args, {tool.name: tool for tool in found if tool}

@@ -7,10 +7,12 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import httpx
 
-from agentloop._providers.endpoint import ModelEndpoint
+if TYPE_CHECKING:  # imported at the first request
+    from agentloop._providers.endpoint import ModelEndpoint
 
 LIFETIME = 3600.0
 """Seconds until a refusal is forgotten. A plan may be upgraded, or a URL become reachable."""
@@ -57,10 +59,11 @@ class AdjustmentCache:
                 self._entries.popitem(last=False)
 
 
-def credentials_digest(endpoint: ModelEndpoint, borrowed: httpx.AsyncClient | None) -> bytes:
+def credentials_digest(endpoint: "ModelEndpoint", borrowed: httpx.AsyncClient | None) -> bytes:
     """A salted hash of everything that tells the server who is calling."""
     provider = endpoint.provider
     identity: list[object] = [provider.base_url, endpoint.headers.raw, _token(provider.auth)]
+    identity.append(_token(provider.token or endpoint.credentials))
     if borrowed is not None:
         identity += [_token(borrowed), _token(borrowed.auth), borrowed.headers.raw, borrowed.params]
     return hashlib.blake2b(ascii(identity).encode(), key=_SALT, digest_size=16).digest()
@@ -71,6 +74,9 @@ def _token(value: object) -> bytes:
     if value is None:
         return b""
     if id(value) not in _tokens:
+        try:
+            weakref.finalize(value, _tokens.pop, id(value), None).atexit = False
+        except TypeError:  # its end cannot be seen, so it counts as a new caller each time
+            return os.urandom(16)
         _tokens.setdefault(id(value), os.urandom(16))
-        weakref.finalize(value, _tokens.pop, id(value), None).atexit = False
     return _tokens[id(value)]

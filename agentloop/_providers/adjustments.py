@@ -18,6 +18,8 @@ from agentloop._types.calls import EFFORTS, CallArgs
 
 PRIMARY_API = "responses_api"
 """When this is dropped, requests use the vendor's fallback API."""
+WEB_SEARCH = "web_search"
+STREAMING_WITH_TOOLS = "streaming_with_tools"
 
 _REFUSED = re.compile(
     r"unsupported|support|deprecated|unknown|unrecogni[sz]ed|unexpected|not (be )?"
@@ -28,6 +30,7 @@ _STATE = re.compile(
     r"bound to a different conversation|invalid .?signature|thought.?signature|thinking.{0,3} block"
     r"|encrypted.content.{0,200}(verif|decrypt)|invalid_encrypted_content|item .{0,200}\brs_"
     r"|item '?rs_|messages.{0,120}(reasoning|think).{0,80}(unsupported|not permitted|not allowed)"
+    r"|server_tool_use|web_search_(tool_result|call)|encrypted_index|search result.{0,40}citation"
 )
 _TOOL_SCHEMA = re.compile(
     r"input_schema|function_?declarations|schema for (function|tool)|function.parameters"
@@ -35,7 +38,7 @@ _TOOL_SCHEMA = re.compile(
 )
 _OUTPUT_SCHEMA = re.compile(
     r"response.?format|schema|text\.format|output.?format|output_config\.format|union types"
-    r"|response.?mime.?type|structured output|json mode|grammar"
+    r"|outputconfig|response.?mime.?type|structured output|json mode|grammar"
 )
 _LEVEL = re.compile(rf"\b({'|'.join(EFFORTS)})\b")
 _LIST_FOLLOWS = re.compile(
@@ -44,6 +47,7 @@ _LIST_FOLLOWS = re.compile(
 )
 # These options protect the user's data, so they are never dropped.
 _SAFEGUARDS = {"provider", "store", "inference_geo", "safetySettings", "safety_settings"}
+_SAFEGUARDS |= {"guardrailConfig", "modelArmorConfig", "model_armor_config"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +58,8 @@ class Adjustments:
     attachments: AttachmentSearch = field(default_factory=AttachmentSearch)
     cause: str = ""
     """The redacted error that led to the latest change of attachments."""
+    renewed: bool = False
+    """Whether expired credentials have been replaced."""
 
 
 NO_ADJUSTMENTS = Adjustments()
@@ -92,6 +98,10 @@ def next_adjustments(
     forbidden = failure.kind == "auth" and "responses" in text
     if has_fallback and (forbidden or failure.kind == "not_found" or failure.status in (405, 501)):
         return dropping(PRIMARY_API)
+    if (invalid or failure.kind == "auth") and re.search(r"prompt caching|cache.?point", text):
+        return dropping("cache_control")  # Bedrock refuses it with a 403
+    if invalid and target.stream and args.tools and "tool use in streaming mode" in text:
+        return replace(current, dropped=current.dropped | {STREAMING_WITH_TOOLS})
     for keys in _suspected_settings(text, args, target) if invalid else ():
         if adjustments := dropping(*keys):
             return adjustments
@@ -114,13 +124,17 @@ def _suspected_settings(text: str, args: CallArgs, target: Target) -> Iterator[l
 
     if _STATE.search(text) and any(getattr(message, "state", None) for message in args.messages):
         yield [STATE]
+    if target.search and mentions(
+        r"(web|google).?search|search (tool|grounding)|server.?side.?tool"
+    ):
+        yield [WEB_SEARCH]
     if _TOOL_SCHEMA.search(text):
         yield [tool_schemas_key(args)]
     elif _OUTPUT_SCHEMA.search(text):
         yield [setting_key("output_schema", args.output_schema)]
         if mentions("schema|grammar"):
             yield [tool_schemas_key(args)]
-    if args.max_tokens is None and mentions(r"max_tokens: \d+ > \d+"):
+    if args.max_tokens is None and mentions(r"max_tokens: \d+ > \d+|maximum tokens you requested"):
         yield ["default_max_tokens"]
     if mentions(r"reasoning\.summary|reasoning summar"):
         yield ["reasoning_summary"]
@@ -142,7 +156,7 @@ def _suspected_settings(text: str, args: CallArgs, target: Target) -> Iterator[l
             yield ["reasoning_with_tools"]
     if sent := target.effort(args):
         quoted = mentions(rf"""["'`]{sent}["'`]""") and len(set(_LEVEL.findall(text))) > 1
-        vague = mentions("think|reasoning") and (refused or mentions(rf"\b{sent}\b"))
+        vague = mentions("think|reasoning|outputconfig") and (refused or mentions(rf"\b{sent}\b"))
         if quoted or vague or mentions(r"effort|thinking.?(level|budget)|budget \d+ is invalid"):
             yield from _refused_efforts(text, args, target, sent)
     if not refused:

@@ -5,11 +5,11 @@ from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
 import httpx
 
+from agentloop._providers.clouds import cloud_named
+from agentloop._providers.credentials import Credentials, TokenFunction
 from agentloop._providers.provider import Provider
 from agentloop._providers.vendors import Vendor
 from agentloop._redaction import redact
-
-ANTHROPIC_VERSION = "2023-06-01"  # later versions refuse `temperature` for every model
 
 _PLAIN_HEADERS = {
     "accept",
@@ -21,6 +21,8 @@ _PLAIN_HEADERS = {
     "content-type",
     "host",
     "user-agent",
+    "x-amz-date",
+    "x-goog-user-project",
 }
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -30,15 +32,12 @@ class ModelEndpoint:
         self.provider = provider
         base = urlsplit(provider.base_url or vendor.base_url)
         host = base.netloc.rpartition("@")[2]
+        paths = vendor.route(base.path.rstrip("/"), urlsplit(vendor.base_url).path, model)
         self.urls = tuple(
-            httpx.URL(urlunsplit((base.scheme, host, path, "&".join(filter(None, query)), "")))
-            for path, query in (
-                (_path(base.path, vendor, model, False), [base.query]),
-                (
-                    _path(base.path, vendor, model, True),
-                    [base.query, "alt=sse" if vendor.wire == "gemini" else ""],
-                ),
+            httpx.URL(
+                urlunsplit((base.scheme, host, path, "&".join(filter(None, [base.query, own])), ""))
             )
+            for path, _, own in (path.partition("?") for path in paths)
         )
         """The URL for a plain request, then the URL for a streaming one."""
         self.origin = self.urls[0].scheme, self.urls[0].host, self.urls[0].port
@@ -52,13 +51,25 @@ class ModelEndpoint:
             "content-type": "application/json",
             "accept-encoding": "gzip",
             "user-agent": "agentloop",
+            **dict(vendor.headers),
         }
-        if vendor.wire == "anthropic":
-            headers["anthropic-version"] = ANTHROPIC_VERSION
         if provider.api_key:
             scheme = "Bearer " if vendor.key_header == "authorization" else ""
             headers[vendor.key_header] = scheme + provider.api_key
         self.headers = httpx.Headers(headers | dict(provider.headers))
+        self.credentials: Credentials | None = None
+        if provider.token:
+            self.credentials = TokenFunction(provider.token)
+        elif vendor.cloud and not (
+            provider.api_key is not None
+            or self.auth
+            or {"authorization", vendor.key_header} & provider.headers.keys()
+        ):
+            cloud, region = cloud_named(vendor.cloud), provider._region
+            # The process's own credentials never go to a host that a tenant could have chosen.
+            if region is None and base.scheme == "https":
+                region = cloud.region_of(self.urls[0].host)
+            self.credentials = None if region is None else cloud.credentials(region)
         query_secrets = [value for value in self.urls[0].params.values() if len(value) >= 16]
         self._secrets = [provider.api_key or "", password, *query_secrets]
 
@@ -71,20 +82,3 @@ class ModelEndpoint:
                 pattern = re.escape(form) if len(form) >= 8 else rf"(?<!\w){re.escape(form)}(?!\w)"
                 text = re.sub(pattern, "[redacted]", text)
         return redact(_CONTROLS.sub(" ", text))
-
-
-def _path(base: str, vendor: Vendor, model: str, stream: bool) -> str:
-    base = base.rstrip("/") or (vendor.base_url if vendor.base_url.startswith("/") else "")
-    if vendor.wire == "anthropic":
-        return base.removesuffix("/v1") + "/v1/messages"
-    if vendor.wire == "gemini":
-        if not re.search(r"/v\d\w*(/|$)", base):
-            base += "/v1beta"
-        collection, _, name = model.partition("/")
-        if collection not in ("models", "tunedModels") or not name:
-            collection, name = "models", model
-        method = "streamGenerateContent" if stream else "generateContent"
-        return f"{base}/{collection}/{quote(name, safe='@')}:{method}"
-    if vendor.wire == "responses":
-        return base + "/responses"
-    return (base or urlsplit(vendor.base_url).path) + "/chat/completions"

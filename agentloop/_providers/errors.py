@@ -23,7 +23,7 @@ _BY_CODE = {
     "quota": "insufficient_quota credit_balance_exhausted organization_spend_limit_exceeded "
     "project_spend_limit_exceeded organization_usage_limit_exceeded billing_not_active "
     "billing_hard_limit_reached billing_error enforced_spend_limit_reached "
-    "contract_spend_limit_reached",
+    "contract_spend_limit_reached servicequotaexceededexception",
     "auth": "invalid_api_key api_key_invalid authentication_error permission_error "
     "unauthenticated permission_denied",
     "not_found": "model_not_found not_found_error",
@@ -69,8 +69,10 @@ _PARSER_MESSAGE = re.compile(
 _BY_WORDS = {
     "quota": re.compile(
         r"credit balance is too low|insufficient (balance|credits)|specified .{0,20}usage limits"
-        r"|\blimit: 0(?![.,]?\d)"
+        r"|\blimit: 0(?![.,]?\d)|too many tokens per day"
     ),
+    "not_found": re.compile(r"provided model identifier is invalid"),
+    "invalid_tool_call": re.compile(r"invalid sequence as part of tooluse"),
     "auth": re.compile(r"api key not valid|api key expired"),
     "invalid_request": re.compile(r"requires moderation|input was flagged"),  # OpenRouter's 403
 }
@@ -79,13 +81,16 @@ _STATUS_OF_CODE = {
     code: status
     for status, codes in {
         400: "invalid_request_error invalid_argument invalid_prompt content_filter bio_policy "
-        "invalid_image image_too_large image_content_policy_violation failed_precondition",
+        "invalid_image image_too_large image_content_policy_violation failed_precondition "
+        "validationexception",
         404: "not_found",
         413: "request_too_large",
-        429: "rate_limit_error rate_limit_exceeded slow_down resource_exhausted too_many_requests",
+        429: "rate_limit_error rate_limit_exceeded slow_down resource_exhausted too_many_requests "
+        "throttlingexception",
         500: "api_error server_error internal internal_error internal_server_error",
-        503: "overloaded_error server_is_overloaded unavailable unavailable_error",
-        504: "timeout_error deadline_exceeded",
+        503: "overloaded_error server_is_overloaded unavailable unavailable_error "
+        "serviceunavailableexception",
+        504: "timeout_error deadline_exceeded modeltimeoutexception",
     }.items()
     for code in codes.split()
 }
@@ -155,6 +160,7 @@ def parse_error(
     named += [detail.get(key) for detail in details for key in ("error_code", "reason")]
     if isinstance(inner := error.get("innererror") or error.get("inner_error"), dict):  # Azure's
         named.append(inner.get("code"))
+    named.append(headers.get("x-amzn-errortype", "").partition(":")[0] or None)
     codes = [code.lower() for code in named if isinstance(code, str)]
     text = _text(error)
     status = status or _status_in_body(error)
@@ -201,6 +207,8 @@ def _kind(status: int, codes: list[str], words: str) -> str:
             return kind
     if _is_overflow(status, codes, words):
         return "context_overflow"
+    if "modelerrorexception" in codes:  # Bedrock's 424
+        return "server"
     return _BY_STATUS.get(status, "server" if status >= 500 else "invalid_request")
 
 
@@ -237,6 +245,7 @@ def _innermost_error(body: Any) -> dict[str, Any]:
 
 def _text(error: dict[str, Any]) -> str:
     message = error.get("message") or error.get("error") or error.get("detail")
+    message = message or error.get("Message") or error.get("originalMessage")  # AWS's
     if not message and any(error.values()):
         message = error
     text = _as_text(message or "The provider gave no reason.")

@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
@@ -21,15 +21,19 @@ _HEADER_VALUE = re.compile(r"[\t -~]*")
 class Provider:
     """A server, for `Client(providers={"prefix": Provider(...)})`.
 
-    It does not read environment variables.
+    It does not read environment variables. But on Bedrock's or Vertex's own host, a provider that
+    is given no credentials uses those that the cloud's library finds.
 
     Attributes:
         api: The built-in prefix whose wire API the server uses: "openai" (Responses),
-            "openai-chat", "anthropic" or "gemini", or a dialect such as "mistral".
+            "openai-chat", "anthropic", "gemini", "bedrock" or "vertex", or a dialect such as
+            "mistral".
         base_url: The server's address. The default is the vendor's own.
         api_key: Sent in the header that the API expects. With None, no key is sent.
         headers: Added to every request, replacing default headers of the same name.
-        auth: Signs every request, for tokens that rotate.
+        auth: An `httpx.Auth` that signs every request.
+        token: A sync or async function that returns a current bearer token. It is called for
+            every request, and requests that overlap share one call.
     """
 
     api: str
@@ -37,14 +41,25 @@ class Provider:
     api_key: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     auth: httpx.Auth | None = None
+    token: Callable[[], str | Awaitable[str]] | None = None
+    _region: str | None = field(default=None, init=False)
+    """Set if the environment gave the address, which may then get the cloud's credentials."""
 
     def __post_init__(self) -> None:
         if self.api not in VENDORS:
             raise ValueError(f"Unknown api {self.api!r}. Use one of: {', '.join(VENDORS)}.")
         if self.base_url is not None:
             object.__setattr__(self, "base_url", _checked_url(self.base_url, "base_url"))
-        elif self.api == "azure":
-            raise ValueError("Azure has no default address. Pass your endpoint as base_url.")
+        elif "://" not in VENDORS[self.api].base_url:
+            raise ValueError(
+                f"{self.api.title()} has no default address. Pass your endpoint as base_url."
+            )
+        if self.token is not None and not callable(self.token):
+            raise TypeError(
+                "token must be a function that returns a bearer token. Pass a fixed one as api_key."
+            )
+        if self.token is not None and (self.api_key or self.auth):
+            raise ValueError("token replaces api_key and auth. Pass only one of them.")
         if self.api_key is not None:
             object.__setattr__(self, "api_key", _checked_value(self.api_key, "api_key"))
         if not isinstance(self.auth, httpx.Auth | None):
@@ -72,13 +87,21 @@ def from_environment(prefix: str) -> Provider:
     found = {name: text for name in _VARIABLES[prefix] if (text := os.getenv(name, "").strip())}
     try:
         for name, text in found.items():
-            (_checked_url if name == vendor.url_variable else _checked_value)(text, name)
+            if name not in vendor.cloud_variables:
+                (_checked_url if name == vendor.url_variable else _checked_value)(text, name)
     except ValueError as error:
         kind = "invalid_request" if name == vendor.url_variable else "auth"
         raise ModelError(str(error), kind=kind) from None
     url = found.get(vendor.url_variable)
     key = next((found[name] for name in vendor.key_variables if name in found), None)
     headers = {header: found[name] for name, header in _OPENAI_HEADERS.items() if name in found}
+    if vendor.cloud:
+        from agentloop._providers.clouds import cloud_named
+
+        url, region = cloud_named(vendor.cloud).locate(found, url)
+        provider = Provider(api=prefix, base_url=url, api_key=key)
+        object.__setattr__(provider, "_region", region)
+        return provider
     if key is None and vendor.token_variable in found:
         headers["authorization"] = f"Bearer {found[vendor.token_variable]}"
     elif key is None and not vendor.keyless and not (prefix == "openai-chat" and url):
@@ -99,6 +122,8 @@ def vendor_of(prefix: str, provider: Provider, model: str) -> Vendor:
     if provider.api == "openai-chat":  # the prefix or the host may name a dialect
         named = _CHAT_PREFIXES.get(prefix) if prefix != "openai-chat" else None
         vendor = named or _CHAT_HOSTS.get(url.hostname, COMPATIBLE)
+    if vendor.for_claude and model.startswith("claude-"):
+        vendor = vendor.for_claude
     if vendor.fallback and "/deployments/" in url.path:  # Azure's older URLs have no Responses
         vendor = vendor.fallback
     if vendor.schemas == "always" and vendor.price_id in ("openai", "anthropic", None):
@@ -141,6 +166,7 @@ _VARIABLES = {
     prefix: (
         vendor.url_variable,
         *vendor.key_variables,
+        *vendor.cloud_variables,
         *filter(None, [vendor.token_variable]),
         *(_OPENAI_HEADERS if vendor.price_id == "openai" else ()),
     )

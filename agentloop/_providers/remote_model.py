@@ -15,6 +15,8 @@ from agentloop._providers.adjustment_cache import AdjustmentCache, credentials_d
 from agentloop._providers.adjustments import (
     NO_ADJUSTMENTS,
     PRIMARY_API,
+    STREAMING_WITH_TOOLS,
+    WEB_SEARCH,
     Adjustments,
     next_adjustments,
     primary_api_key,
@@ -31,8 +33,10 @@ from agentloop._providers.codecs.tool_schemas import (
     without_aliases,
 )
 from agentloop._providers.connections import Connections
+from agentloop._providers.credentials import Credentials, Signer, is_expiry
 from agentloop._providers.endpoint import ModelEndpoint
 from agentloop._providers.errors import AttemptError
+from agentloop._providers.framings import Framing
 from agentloop._providers.leaked_reasoning import separate_reasoning
 from agentloop._providers.prices import PriceTableEntry, Rates, family_of
 from agentloop._providers.provider import Provider, vendor_of
@@ -40,7 +44,7 @@ from agentloop._providers.refused_attachments import ANY_LEFT_OUT, log_left_out,
 from agentloop._providers.response_details import ResponseDetails, current_details
 from agentloop._providers.response_reader import DECODE_ERRORS, read_response, transport_error
 from agentloop._providers.vendors import Vendor
-from agentloop._types.calls import CallArgs, Emit, Reply
+from agentloop._types.calls import CallArgs, Emit, Reply, WebSearch
 from agentloop._types.events import Discarded
 from agentloop._types.exceptions import ModelError
 from agentloop._types.messages import FinishReason
@@ -50,7 +54,13 @@ from agentloop._types.usage import Usage
 CONNECT_SECONDS = 20.0
 MAX_PAUSES = 8
 _NOTHING: frozenset[str] = frozenset()
-_REQUEST_IDS = ("x-request-id", "request-id", "apim-request-id", "mistral-correlation-id")
+_REQUEST_IDS = (
+    "x-request-id",
+    "request-id",
+    "apim-request-id",
+    "mistral-correlation-id",
+    "x-amzn-requestid",
+)
 
 
 class _Api:
@@ -59,6 +69,8 @@ class _Api:
     def __init__(self, provider: Provider, vendor: Vendor, model: str) -> None:
         self.vendor = vendor
         self.codec = importlib.import_module(f"agentloop._providers.codecs.{vendor.wire}")
+        framing = importlib.import_module(f"agentloop._providers.framings.{vendor.framing}")
+        self.framing: type[Framing] = framing.EventParser
         self.endpoint = ModelEndpoint(provider, vendor, model)
         self.rules = rules_for(model, vendor)
         self.renames = Rule.PORTABLE_NAMES in self.rules
@@ -72,6 +84,7 @@ class _Prepared:
     target: Target
     request: EncodedRequest
     aliases: Aliases | None
+    wants_search: bool
 
 
 class _Body(httpx.ByteStream):
@@ -90,13 +103,16 @@ class _Exchange:
     request: httpx.Request
     body: _Body | None
     """None if the transport does not show when it sends the body."""
+    framing: type[Framing]
+    signer: Signer | None = None
     response: httpx.Response | None = None
 
     def was_accepted(self, failure: AttemptError | None) -> bool:
         """Whether the model was working on the request when it failed or was abandoned."""
         if self.response is not None:
             return self.response.is_success and (failure is None or failure.interrupted)
-        left = self.body is None or self.body.read
+        authorised = self.signer or not self.endpoint.credentials
+        left = self.body.read if self.body else bool(authorised)
         return left and (failure is None or (failure.interrupted and failure.kind == "timeout"))
 
 
@@ -125,11 +141,12 @@ class RemoteModel:
         self._cache = adjustment_cache
         self._identity = f"{provider.api} {self._model}"
         self._credentials = b""
+        self._warned_of_search = False
         self._rates = rates
         # A server that only implements OpenAI's or Anthropic's API does not charge their prices.
         widely_imitated = vendor.price_id in ("openai", "anthropic", "google", None)
         listed = vendor.price_id
-        if widely_imitated and not self._api.endpoint.is_official_host:
+        if widely_imitated and not (vendor.cloud or self._api.endpoint.is_official_host):
             listed = family_of(self._model)
         self._table_entry = (
             PriceTableEntry(listed, self._model) if listed and rates is None else None
@@ -157,7 +174,15 @@ class RemoteModel:
         if changes or self._cache:
             credentials = self._current_credentials()
             known = self._cache.get(credentials, self._identity)
-        prepared = self._prepare(args, emit is not None, known | changes if changes else known)
+        if search := WebSearch in map(type, args.tools):
+            args = args.replace(tools=[tool for tool in args.tools if type(tool) is not WebSearch])
+        dropped = known | changes if changes else known
+        prepared = self._prepare(args, emit is not None, search, dropped)
+        if search and not (
+            prepared.target.search or WEB_SEARCH in dropped or self._warned_of_search
+        ):
+            self._warned_of_search = True
+            _log.warning("setting_dropped", model=self.name, setting=WEB_SEARCH)
         decoder: ReplyDecoder = prepared.api.codec.Decoder(prepared.target, prepared.request)
         try:
             reply = await self._reply(args, prepared, decoder, emit, adjustments, bill)
@@ -185,7 +210,9 @@ class RemoteModel:
             self._credentials = credentials_digest(self._api.endpoint, borrowed)
         return self._credentials
 
-    def _prepare(self, args: CallArgs, stream: bool, dropped: frozenset[str]) -> _Prepared:
+    def _prepare(
+        self, args: CallArgs, stream: bool, wants_search: bool, dropped: frozenset[str]
+    ) -> _Prepared:
         api, options = self._api, self._options(args)
         if dropped:
             refusals = PRIMARY_API, primary_api_key(sorted(options))
@@ -194,12 +221,19 @@ class RemoteModel:
             options = {k: v for k, v in options.items() if setting_key(k, v) not in dropped}
             if ANY_LEFT_OUT in dropped:
                 args = args.replace(messages=with_notes(args.messages, dropped))
+            stream = stream and not (args.tools and STREAMING_WITH_TOOLS in dropped)
+        search = wants_search and api.vendor.searches and WEB_SEARCH not in dropped
+        if search and hasattr(api.codec, "can_search"):
+            search = api.codec.can_search(args, self._model)
+        if wants_search and not search and args.tool_choice == WEB_SEARCH:
+            args = args.replace(tool_choice=None)
         target = Target(
             provider=self._prefix,
             model=self._model,
             vendor=api.vendor,
             rules=api.rules,
             stream=stream,
+            search=search,
             dropped=dropped,
             options=options,
         )
@@ -207,7 +241,7 @@ class RemoteModel:
         aliases = aliases_of(args.tools) if renames else None
         if aliases:
             args = args.replace(messages=with_aliases(args.messages, aliases))
-        return _Prepared(api, target, api.codec.encode(args, target), aliases)
+        return _Prepared(api, target, api.codec.encode(args, target), aliases, wants_search)
 
     def _options(self, args: CallArgs) -> dict[str, Any]:
         if not (given := args.provider_options):
@@ -230,8 +264,10 @@ class RemoteModel:
         body: bytes | None = prepared.request.body
         for _ in range(MAX_PAUSES + 1):
             assert body is not None
-            exchange = self._exchange(prepared.api.endpoint, body, prepared.target.stream)
+            exchange = self._exchange(prepared, body)
             try:
+                if credentials := exchange.endpoint.credentials:
+                    await _authorise(exchange, credentials, body)
                 await self._post(exchange, decoder, emit)
                 body, reply = _continuation_or_reply(decoder)
             except AttemptError as failure:
@@ -257,20 +293,20 @@ class RemoteModel:
             await emit(Discarded("cut_off"))
         return outcome
 
-    def _exchange(self, endpoint: ModelEndpoint, body: bytes, stream: bool) -> _Exchange:
-        borrowed = self._connections.borrowed
+    def _exchange(self, prepared: _Prepared, body: bytes) -> _Exchange:
+        endpoint, borrowed = prepared.api.endpoint, self._connections.borrowed
         build = borrowed.build_request if borrowed else httpx.Request
         request = build(
             "POST",
-            endpoint.urls[stream],
+            endpoint.urls[prepared.target.stream or prepared.request.stream],
             headers=endpoint.headers,
             content=body,
             extensions={"timeout": self._timeouts},
         )
         if not self._connections.uses_httpx_transport:
-            return _Exchange(endpoint, request, None)
+            return _Exchange(endpoint, request, None, prepared.api.framing)
         request.stream = watched = _Body(body)
-        return _Exchange(endpoint, request, watched)
+        return _Exchange(endpoint, request, watched, prepared.api.framing)
 
     async def _post(self, exchange: _Exchange, decoder: ReplyDecoder, emit: Emit | None) -> None:
         if borrowed := self._connections.borrowed:
@@ -308,7 +344,7 @@ class RemoteModel:
                 raise failure from None
             raise
         try:
-            await read_response(response, decoder, emit, self._timeout)
+            await read_response(response, exchange.framing, decoder, emit, self._timeout)
         except BaseException:
             with contextlib.suppress(RuntimeError):  # a bare transport sets none
                 exchange.request = response.request  # an auth flow may have added a token to redact
@@ -336,8 +372,14 @@ class RemoteModel:
             args,
             target,
             prepared.request.body,
-            lambda dropped: self._prepare(args, target.stream, dropped).request.body,
+            lambda dropped: (
+                self._prepare(args, target.stream, prepared.wants_search, dropped).request.body
+            ),
         )
+        credentials = exchange.endpoint.credentials
+        if credentials and exchange.signer and is_expiry(failure) and not adjustments.renewed:
+            credentials.reject(exchange.signer)
+            changed = dataclasses.replace(adjustments, renewed=True)
         if changed is None and (failure.filtered or failure.invalid_json is not None):
             if failure.filtered:
                 _log.info("content_filtered", model=self.name, error=text[:300])
@@ -372,6 +414,12 @@ class RemoteModel:
                 _log.warning("setting_dropped", model=self.name, setting=setting, sent=sent)
             elif not setting.startswith("effort="):
                 _log.warning("setting_dropped", model=self.name, setting=setting)
+
+
+async def _authorise(exchange: _Exchange, credentials: Credentials, body: bytes) -> None:
+    request = exchange.request
+    exchange.signer = await credentials.signer()
+    request.headers.update(exchange.signer(str(request.url), request.headers, body))
 
 
 def _used(args: CallArgs, decoder: ReplyDecoder, accepted: bool) -> Usage | None:

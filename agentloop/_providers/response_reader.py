@@ -12,8 +12,8 @@ import httpx
 
 from agentloop._providers.codecs.decoder import ReplyDecoder
 from agentloop._providers.errors import AttemptError, parse_error
+from agentloop._providers.framings import Framing
 from agentloop._providers.json_bytes import loads
-from agentloop._providers.sse import EventParser
 from agentloop._types.calls import Emit
 
 MAX_REPLY_BYTES = 64 * 2**20
@@ -25,13 +25,16 @@ _INFLATE_STEP = 2**16
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _DRAIN_SECONDS = 0.25
 _KEEP_ALIVE = re.compile(rb'\s*(\{\s*"type"\s*:\s*"(ping|keep.?alive)"|$)')
-_LOOKS_LIKE_EVENTS = re.compile(rb"(\xef\xbb\xbf)?\s*(data:|event:|:)")
 
 Chunks = AsyncGenerator[bytes, None]
 
 
 async def read_response(
-    response: httpx.Response, decoder: ReplyDecoder, emit: Emit | None, timeout: float
+    response: httpx.Response,
+    framing: type[Framing],
+    decoder: ReplyDecoder,
+    emit: Emit | None,
+    timeout: float,
 ) -> None:
     """Raise `AttemptError` unless the reply is complete. Exceptions from `emit` propagate."""
     headers = {name.lower(): value for name, value in response.headers.raw}  # for speed
@@ -39,12 +42,12 @@ async def read_response(
     try:
         if not 200 <= response.status_code < 300:
             raise await _error_response(response, chunks, timeout)
-        if b"event-stream" in headers.get(b"content-type", b"").lower():
-            await _read_events(chunks, decoder, emit, timeout)
+        if framing.content_type in headers.get(b"content-type", b"").lower():
+            await _read_events(chunks, framing(), decoder, emit, timeout)
             return
         body = await _read_body(chunks, timeout)
-        if _LOOKS_LIKE_EVENTS.match(body):  # a stream with the wrong content type
-            await _read_events(_sliced(body), decoder, emit, timeout)
+        if framing.start.match(body):  # a stream with the wrong content type
+            await _read_events(_sliced(body), framing(), decoder, emit, timeout)
             return
         try:
             decoder.body(_raise_if_error(loads(body)))
@@ -80,9 +83,8 @@ def _invalid_format(data: bytes) -> AttemptError:
 
 
 async def _read_events(
-    chunks: Chunks, decoder: ReplyDecoder, emit: Emit | None, timeout: float
+    chunks: Chunks, parser: Framing, decoder: ReplyDecoder, emit: Emit | None, timeout: float
 ) -> None:
-    parser = EventParser()
     deltas, decode = decoder.deltas, decoder.event
     last_progress = time.monotonic()
     closed = False

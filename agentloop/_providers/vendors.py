@@ -3,13 +3,28 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from agentloop._providers import routes
+
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
 class Vendor:
     """A wire API, and one server's dialect of it."""
 
-    wire: Literal["chat", "responses", "anthropic", "gemini"] = "chat"
+    wire: str = "chat"
+    """The module in `codecs`."""
+    route: routes.Route = routes.chat
+    framing: str = "sse"
+    """The module in `framings`."""
+    cloud: str | None = None
+    """The module in `clouds` that gives the address, and the credentials if there is no key."""
+    cloud_variables: tuple[str, ...] = ()
+    headers: tuple[tuple[str, str], ...] = ()
+    for_claude: "Vendor | None" = None
+    """The API to use for a `claude-*` model."""
+    searches: bool = False
+    """Whether `WebSearch` is sent."""
     base_url: str
+    """Only a path, or nothing, if the host depends on the customer."""
     url_variable: str
     key_variables: tuple[str, ...]
     key_header: str = "authorization"
@@ -38,7 +53,7 @@ class Vendor:
 
 
 _AZURE_CHAT = Vendor(
-    base_url="/openai/v1",  # each customer has a different host
+    base_url="/openai/v1",
     url_variable="AZURE_OPENAI_ENDPOINT",
     key_variables=("AZURE_OPENAI_API_KEY",),
     key_header="api-key",
@@ -47,9 +62,28 @@ _AZURE_CHAT = Vendor(
     limit_field="max_completion_tokens",
 )
 
+_VERTEX_CLAUDE = Vendor(
+    wire="anthropic",
+    route=routes.vertex_claude,
+    cloud="google",
+    cloud_variables=(
+        "GOOGLE_CLOUD_PROJECT",
+        "GOOGLE_CLOUD_LOCATION",
+        "GOOGLE_APPLICATION_CREDENTIALS",
+    ),
+    searches=True,
+    base_url="",
+    url_variable="GOOGLE_VERTEX_BASE_URL",
+    key_variables=(),
+    key_header="x-goog-api-key",
+    price_id="google",
+)
+
 VENDORS = {
     "openai": Vendor(
         wire="responses",
+        route=routes.responses,
+        searches=True,
         base_url="https://api.openai.com/v1",
         url_variable="OPENAI_BASE_URL",
         key_variables=("OPENAI_API_KEY",),
@@ -64,6 +98,10 @@ VENDORS = {
     ),
     "anthropic": Vendor(
         wire="anthropic",
+        route=routes.messages,
+        # Later versions refuse `temperature` for every model.
+        headers=(("anthropic-version", "2023-06-01"),),
+        searches=True,
         base_url="https://api.anthropic.com",
         url_variable="ANTHROPIC_BASE_URL",
         key_variables=("ANTHROPIC_API_KEY",),
@@ -73,6 +111,8 @@ VENDORS = {
     ),
     "gemini": Vendor(
         wire="gemini",
+        route=routes.gemini,
+        searches=True,
         base_url="https://generativelanguage.googleapis.com",
         url_variable="GOOGLE_GEMINI_BASE_URL",
         key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
@@ -120,7 +160,23 @@ VENDORS = {
         documents="document_url",
         strict_history=True,
     ),
-    "azure": replace(_AZURE_CHAT, wire="responses", fallback=_AZURE_CHAT),
+    "azure": replace(
+        _AZURE_CHAT, wire="responses", route=routes.azure_responses, fallback=_AZURE_CHAT
+    ),
+    "bedrock": Vendor(
+        wire="converse",
+        route=routes.converse,
+        framing="aws_events",
+        cloud="aws",
+        cloud_variables=("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE", "AWS_ACCESS_KEY_ID"),
+        base_url="",
+        url_variable="AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
+        key_variables=("AWS_BEARER_TOKEN_BEDROCK",),
+        price_id="aws",
+    ),
+    "vertex": replace(
+        _VERTEX_CLAUDE, wire="gemini", route=routes.vertex_gemini, for_claude=_VERTEX_CLAUDE
+    ),
 }
 
 COMPATIBLE = Vendor(

@@ -49,7 +49,9 @@ def repair_calls(message: AssistantMessage, tools: Mapping[str, Tool]) -> Assist
     state = message.state
     if state and (data := replayable(message, state.provider, state.model)):
         parts = restore_parts(message, data)
-        state = replace(state, data=state_data(parts, message.text, calls, data.get("after")))
+        state = replace(
+            state, data=state_data(parts, message.text, calls, data.get("after"), data.get("cloud"))
+        )
     return replace(message, tool_calls=calls, state=state)
 
 

@@ -13,7 +13,7 @@ from typing_extensions import ParamSpec, TypeVar
 from agentloop._tools.return_type import ReturnType
 from agentloop._tools.signature import Signature, unwrap_callable
 from agentloop._types.callbacks import MaybeAwaitable
-from agentloop._types.calls import ToolSpec
+from agentloop._types.calls import ToolSpec, WebSearch
 from agentloop._types.context import Context
 
 P = ParamSpec("P", default=...)
@@ -213,10 +213,10 @@ def tool(
     return declare if fn is None else declare(fn)
 
 
-def tools_by_name(given: Iterable[Callable[..., Any]]) -> dict[str, Tool]:
-    if callable(given) or isinstance(given, str):
+def tools_by_name(given: Iterable[Callable[..., Any] | WebSearch]) -> dict[str, Tool | WebSearch]:
+    if callable(given) or isinstance(given, str | WebSearch):
         raise TypeError("tools must be a list. Write tools=[...], even for one tool.")
-    tools: dict[str, Tool] = {}
+    tools: dict[str, Tool | WebSearch] = {}
     for each in given:
         if isinstance(each, list | tuple):
             raise TypeError(
@@ -224,9 +224,11 @@ def tools_by_name(given: Iterable[Callable[..., Any]]) -> dict[str, Tool]:
             )
         if inspect.ismethod(each) and isinstance(each.__func__, _MethodTool):
             each = each.__func__.__get__(each.__self__)  # @classmethod over @tool, on Python 3.13
-        if not callable(each):
+        if each is WebSearch:
+            raise TypeError("tools contains the class WebSearch. Call it: tools=[WebSearch()].")
+        if not (callable(each) or isinstance(each, WebSearch)):
             raise TypeError(f"{each!r:.80} is not callable. Put functions in tools.")
-        declared = each if isinstance(each, Tool) else tool(each)
+        declared = each if isinstance(each, Tool | WebSearch) else tool(each)
         if isinstance(declared, _MethodTool):
             raise TypeError(
                 f"Tool {declared.name!r} is a method with no instance. "

@@ -4,7 +4,7 @@ import dataclasses
 import operator
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, final
 
 from agentloop._types.context import Attempt, Context
 from agentloop._types.events import Event
@@ -24,6 +24,23 @@ class ToolSpec(Memoised):
     description: str = ""
     parameters: Mapping[str, Any]
     """A JSON Schema with an object at its root."""
+
+
+@final
+class WebSearch(ToolSpec):
+    """Among `tools`, turns on the provider's own web search. The provider runs it, mid-reply."""
+
+    def __init__(self) -> None:
+        super().__init__(name="web_search", parameters={"type": "object", "properties": {}})
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is WebSearch
+
+    def __hash__(self) -> int:
+        return hash(WebSearch)
+
+    def __repr__(self) -> str:
+        return "WebSearch()"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -38,6 +38,8 @@ def count_message(message: Message) -> int:
         elif isinstance(message, AssistantMessage):
             calls = (call.name + as_json(call.arguments) for call in message.tool_calls)
             pieces = [message.thinking + message.text, *calls]
+            if message.citations and message.state:  # the search's results are sent back too
+                pieces.append(as_json(message.state.data))
         else:
             pieces = [result.content for result in message.results]
         cache[__name__] = sum(count_content(piece) + _FRAMING_TOKENS for piece in pieces)

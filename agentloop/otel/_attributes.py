@@ -19,9 +19,11 @@ Attributes: TypeAlias = dict[str, Any]
 _FINISH_REASONS = {FinishReason.TOOL_CALLS: "tool_call", FinishReason.REFUSAL: "content_filter"}
 _PROVIDERS = {
     "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
     "gemini": "gcp.gemini",
     "mistral": "mistral_ai",
     "openai-chat": "openai",
+    "vertex": "gcp.vertex_ai",
 }
 
 
@@ -30,8 +32,9 @@ def of_model(model: str | Model) -> Attributes:
     prefix, _, name = model.partition(":") if isinstance(model, str) else ("", "", model.name)
     if not (prefix and name):  # a Model object, or any name under Client(override=)
         prefix, name = "custom", name or prefix
+    gemini = prefix == "gemini" or (prefix == "vertex" and not name.startswith("claude-"))
     return {
-        "gen_ai.operation.name": "generate_content" if prefix == "gemini" else "chat",
+        "gen_ai.operation.name": "generate_content" if gemini else "chat",
         "gen_ai.provider.name": _PROVIDERS.get(prefix, prefix),
         "gen_ai.request.model": name,
     }

@@ -24,7 +24,7 @@ from agentloop import (
     get_response,
     load_messages,
 )
-from agentloop._providers.sse import EventParser
+from agentloop._providers.framings.sse import EventParser
 from agentloop._redaction import redact
 from agentloop._retry.output import OutputType
 from tests.providers import wire

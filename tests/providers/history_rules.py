@@ -149,10 +149,44 @@ def gemini(body):
         role = turn["role"]
 
 
+def bedrock(body):
+    """The rules of the strictest models, except that Claude takes text after a result."""
+    _check_text(body)
+    turns, claude = body["messages"], "maxTokens" in body.get("inferenceConfig", ())
+    roles = [turn["role"] for turn in turns]
+    require(roles == ["user", "assistant"] * (len(roles) // 2) + ["user"], "roles do not alternate")
+    require(json.dumps(body).count('"cachePoint"') <= 4, "too many cache points")
+    waiting, seen, names = [], set(), set()
+    for turn in turns:
+        blocks = turn["content"]
+        kinds = [next(iter(block)) for block in blocks]
+        require(set(kinds) - {"cachePoint"}, "an empty message")
+        require("document" not in kinds or "text" in kinds, "a document with no text")
+        require(kinds[-2:] != ["document", "cachePoint"], "a cache point after a document")
+        results = [block["toolResult"] for block in blocks if "toolResult" in block]
+        require([result["toolUseId"] for result in results] == waiting, "calls and results differ")
+        require(set(kinds[: len(results)]) <= {"toolResult"}, "text before the results")
+        beside = {"text", "image", "cachePoint"} if claude else set()
+        require(not results or set(kinds[len(results) :]) <= beside, "results are not alone")
+        require(all(result["content"] for result in results), "an empty result")
+        waiting = [block["toolUse"]["toolUseId"] for block in blocks if "toolUse" in block]
+        require(not waiting or "toolConfig" in body, "calls with no tools declared")
+        require(seen.isdisjoint(waiting) and len(set(waiting)) == len(waiting), "a reused id")
+        seen.update(waiting)
+        for block in [*blocks, *(inner for result in results for inner in result["content"])]:
+            require(block.get("text", ".").strip(), "blank text")
+            if name := block.get("document", {}).get("name"):
+                require(re.fullmatch(r"([A-Za-z0-9()\[\]-]+ ?)+", name), "illegal document name")
+                require(name not in names, "a reused document name")
+                names.add(name)
+
+
 RULES = {
     "openai-chat": chat,
     "mistral": mistral,
     "openai": responses,
     "anthropic": anthropic,
     "gemini": gemini,
+    "vertex": gemini,
+    "bedrock": bedrock,
 }

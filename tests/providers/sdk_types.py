@@ -8,9 +8,13 @@ import typing
 
 import typing_extensions
 
+from tests.providers import aws
+
 
 def check(api, body):
-    if api == "gemini":
+    if api == "bedrock":
+        return aws.check(body | {"modelId": "m"}, "ConverseRequest")
+    if api in ("gemini", "vertex"):
         return _check_gemini(body)
     if api == "anthropic":
         from anthropic.types import message_create_params as params

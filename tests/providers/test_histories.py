@@ -22,7 +22,8 @@ from tests.providers.history_rules import RULES
 from tests.providers.server import as_json
 from tests.providers.wire import APIS, LOOKUP, encoded, step, text_reply, thinking_calls
 
-each_api = pytest.mark.parametrize("api", APIS)
+EVERY_API = [*APIS, "bedrock"]
+each_api = pytest.mark.parametrize("api", EVERY_API)
 
 
 @settings(
@@ -37,6 +38,10 @@ def test_any_valid_history_obeys_each_apis_rules_and_types(history):
             if api != "mistral":
                 sdk_types.check(api, body)
             assert await encoded(api, messages=history, tools=[LOOKUP], tool_choice="none") == body
+        for name in "us.anthropic.claude-sonnet-4-6", "us.amazon.nova-pro-v1:0":
+            body = await encoded("bedrock", name=name, messages=history)
+            RULES["bedrock"](body)
+            sdk_types.check("bedrock", body)
 
     asyncio.run(check())
 
@@ -117,6 +122,15 @@ async def test_claudes_thinking_is_stripped_once_anything_before_it_changes(chan
     assert json.dumps(await encoded("anthropic", messages=history)).count("SIGNED") == 2
 
 
+@pytest.mark.parametrize(("first", "second"), [("gemini", "vertex"), ("vertex", "gemini")])
+async def test_vertex_and_the_gemini_api_share_no_state_even_under_one_prefix(first, second):
+    history = await step(first)
+    assert "SIGNED" in json.dumps(await encoded(first, messages=history))
+    body = await encoded(second, messages=history)
+    RULES[second](body)
+    assert "SIGNED" not in json.dumps(body)
+
+
 async def test_thinking_made_after_a_rewrite_is_kept():
     history = await step("anthropic")
     history = await step("anthropic", [UserMessage("Summary"), *history[1:]])
@@ -136,8 +150,8 @@ async def test_results_that_were_trimmed_from_their_calls_raise_with_advice():
         await encoded("openai-chat", messages=[prompt, results])
 
 
-@pytest.mark.parametrize("second", APIS)
-@pytest.mark.parametrize("first", APIS)
+@pytest.mark.parametrize("second", EVERY_API)
+@pytest.mark.parametrize("first", EVERY_API)
 async def test_a_run_falls_back_to_another_api_between_two_steps(server, first, second):
     async def lookup(city: str) -> str:
         return f"Rain in {city}"

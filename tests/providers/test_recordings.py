@@ -1,10 +1,12 @@
-"""Real exchanges, read from the folder that AGENTLOOP_RECORDINGS names."""
+"""Real exchanges, read from the folders in AGENTLOOP_RECORDINGS and AGENTLOOP_RECORDINGS_NEXT."""
 
+import base64
 import functools
 import itertools
 import json
 import os
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -17,65 +19,79 @@ from tests.providers.wire import LOOKUP, decoded, encoded, exchange
 
 FOLDER = os.environ.get("AGENTLOOP_RECORDINGS")
 pytestmark = pytest.mark.skipif(not FOLDER, reason="AGENTLOOP_RECORDINGS names no folder")
-PATHS = sorted(Path(FOLDER).rglob("*.json")) if FOLDER else [Path("none")]
+NEXT = os.environ.get("AGENTLOOP_RECORDINGS_NEXT")  # Bedrock, and web search
+PATHS = [path for name in (FOLDER, NEXT) if name for path in sorted(Path(name).rglob("*.json"))]
 each_recording = pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
 
 
 @functools.cache
 def load(path):
     recording = json.loads(path.read_text(encoding="utf-8"))
-    return recording | {"api": recording["api"].replace("openai-responses", "openai")}
+    api = recording["api"].replace("openai-responses", "openai")
+    raw = base64.b64decode(recording.get("body_base64", "")) or recording["body"].encode()
+    expect = dict(recording["expect"])
+    if pieces := expect.pop("text_pieces", None):
+        expect |= {"text": "".join(pieces), "tool_calls": []}
+    return recording | {"api": api, "raw": raw, "expect": expect, "pieces": pieces}
 
 
 def scripted(recording, cuts=(), end=None):
-    body = recording["body"].encode()[:end]
+    body = recording["raw"][:end]
     edges = [0, *sorted(cuts), len(body)]
     chunks = [body[start:stop] for start, stop in itertools.pairwise(edges)]
     return ScriptedReply(chunks, recording["status"], recording["headers"])
 
 
-def outcome(reply):
+def outcome(reply, recording):
+    text, cited = reply.message.text, {}
+    if pieces := recording["pieces"]:
+        cited = {"citation_urls": sorted(each.url for each in reply.message.citations)}
+        if re.fullmatch("(\n\n)?".join(map(re.escape, pieces)), text):  # a gap follows a search
+            text = "".join(pieces)
     calls = [{"name": call.name, "arguments": call.arguments} for call in reply.message.tool_calls]
     return {
-        "text": reply.message.text,
+        **cited,
+        "text": text,
         "tool_calls": calls,
         "input_tokens": reply.usage.input_tokens,
         "output_tokens": reply.usage.output_tokens,
     }
 
 
-def test_the_folder_holds_recordings():
-    assert PATHS
+@pytest.mark.parametrize("variable", ["AGENTLOOP_RECORDINGS", "AGENTLOOP_RECORDINGS_NEXT"])
+def test_the_folder_holds_recordings(variable):
+    folder = os.environ.get(variable) or pytest.skip(f"{variable} names no folder")
+    assert any(path.is_relative_to(folder) for path in PATHS)
 
 
 @each_recording
 async def test_a_recording_decodes_to_what_is_expected_however_it_is_split(path):
     recording, chance = load(path), random.Random(path.name)
-    size = len(recording["body"].encode())
+    size = len(recording["raw"])
     for count in (0, 3, 40, min(size, 1500)):
         reply, events = scripted(recording, chance.sample(range(size), min(count, size))), []
         try:
-            got = outcome(await decoded(recording["api"], reply, events.append if count else None))
+            reply = await decoded(recording["api"], reply, events.append if count else None)
+            got = outcome(reply, recording)
         except ModelError as error:
             got = {"error": True, "retryable": error.retryable}
         assert got == recording["expect"]
         if count and "text" in got:
-            assert "".join(e.text for e in events if isinstance(e, TextDelta)) == got["text"]
+            assert "".join(e.text for e in events if type(e) is TextDelta) == reply.message.text
 
 
 async def test_a_recorded_stream_that_stops_early_is_never_part_of_an_answer():
     refused = 0
     for path in PATHS:
         recording = load(path)
-        if (
-            "event-stream" not in recording["headers"]["content-type"]
-            or "error" in recording["expect"]
-        ):
+        if "stream" not in recording["headers"]["content-type"] or "error" in recording["expect"]:
             continue
-        size = len(recording["body"].encode())
+        size = len(recording["raw"])
         for end in random.Random(path.name).sample(range(size), 12):
             try:
-                got = outcome(await decoded(recording["api"], scripted(recording, end=end)))
+                got = outcome(
+                    await decoded(recording["api"], scripted(recording, end=end)), recording
+                )
             except ModelError as error:
                 assert (error.kind, error.retryable) == ("incomplete_stream", True), path
                 refused += 1
@@ -115,7 +131,11 @@ async def test_every_recorded_reply_continues_on_every_api_and_only_its_own_gets
         for api in RULES:
             body = await next_request(recording, api)
             same_api = api == recording["api"]
-            if not same_api or recording["vendor"] in ("openai", "anthropic", "google"):
+            if (
+                not same_api
+                or recording["vendor"] in ("openai", "anthropic", "google")
+                or api == "bedrock"
+            ):
                 RULES[api](body)
                 sdk_types.check(api, body)
             if recording["expect"]["text"] or recording["expect"]["tool_calls"]:

@@ -16,6 +16,7 @@ from agentloop import (
     UserMessage,
     get_response,
 )
+from tests.providers import aws
 from tests.providers.server import as_events, as_json
 
 APIS = ["openai-chat", "openai", "anthropic", "gemini"]
@@ -69,6 +70,9 @@ def candidate(*parts, finish="STOP", **fields):
 
 
 def text_body(api, text="Hello"):
+    api = "gemini" if api == "vertex" else api
+    if api == "bedrock":
+        return aws.converse({"text": text})
     if api == "openai":
         return response(message_item(text))
     if api == "anthropic":
@@ -99,6 +103,11 @@ def text_events(api, *texts):
 
 def thinking_calls(api, text="Looking.", calls=(("c1", "lookup", {"city": "Oslo"}),)):
     """A reply that calls tools, with opaque state in which "SIGNED" appears."""
+    api = "gemini" if api == "vertex" else api
+    if api == "bedrock":
+        uses = [{"toolUse": {"toolUseId": i, "name": n, "input": a}} for i, n, a in calls]
+        thinking = {"reasoningContent": {"reasoningText": {"text": "", "signature": "SIGNED"}}}
+        return aws.converse(thinking, {"text": text}, *uses, stop="tool_use")
     if api == "openai":
         reasoning = {
             "type": "reasoning",
@@ -180,6 +189,8 @@ def error_reply(message, status=400, **fields):
 
 def answer(api, request, text="Hello"):
     """A reply in the form that the request asked for."""
+    if request.path.endswith("converse-stream"):
+        return aws.as_frames(*aws.events([{"text": piece} for piece in text]))
     if request.body.get("stream") or "stream" in request.path:
         return as_events(*text_events(api, *text))
     return text_reply(api, text)

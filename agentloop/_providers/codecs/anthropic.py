@@ -39,6 +39,7 @@ _MAX_BUDGET = 24_576
 # Models up to 4.5 think within a budget. An unknown model is assumed to be newer.
 _USES_BUDGET = re.compile(r"claude-(3|\w+-4([-.][0-5])?([-@]\d{8}|-latest|-v\d|$))")
 _THINKS_BY_DEFAULT = re.compile(r"claude-[a-z]+-([5-9]|\d\d)\b")
+_SEARCH = dumps({"type": "web_search_20250305", "name": "web_search"})
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 _USER = dumps({"role": "user", "content": [{"type": "text", "text": CONTINUE}]})
 _FILLERS = {
@@ -49,45 +50,56 @@ _FILLERS = {
 
 
 def encode(args: CallArgs, target: Target) -> EncodedRequest:
-    schema = args.output_schema if target.accepts_schema(args) else None
+    # A search's citations cannot be combined with an enforced schema.
+    schema = args.output_schema if target.accepts_schema(args) and not target.search else None
     schema = schema and schemas.strict_form(schema, "anthropic")
     instructions = schemas.instructions_with_schema(args, bool(schema))
     tools = encode_tools(args, target, _declaration)
+    if target.search:
+        tools = b",".join(filter(None, [tools, _SEARCH]))
     # Thinking is signed together with the instructions, the tools and every message before it.
     digest = hashlib.blake2b(dumps(instructions) + tools, digest_size=12)
     history = encode_history(args.messages, target, _ENCODERS, _FILLERS, digest)
 
+    # One mark caches the history. The one in `system` is shared by conversations.
     cache = {} if "cache_control" in target.dropped else {"cache_control": {"type": "ephemeral"}}
-    small = "default_max_tokens" in target.dropped
-    fields: dict[str, Any] = {
-        "model": target.model,
-        "max_tokens": args.max_tokens
-        or (_MAX_TOKENS_OF_ANY_MODEL if small else DEFAULT_MAX_TOKENS),
-        "stream": target.stream or None,
-        # The top-level mark caches the history. The one in `system` is shared by conversations.
-        **cache,
-        "system": instructions and [{"type": "text", "text": instructions, **cache}],
-    }
+    fields: dict[str, Any] = {"model": target.model, **cache}
+    if target.vendor.cloud:  # the URL names the model, and only a block can have a mark
+        fields = {"anthropic_version": "vertex-2023-10-16"}
+        if cache and history.bodies:
+            history.bodies[-1] = b"%b,%b]}" % (history.bodies[-1][:-3], dumps(cache)[1:])
+    fields |= claude_settings(args, target, history.tool_loop_start)
+    fields["system"] = instructions and [{"type": "text", "text": instructions, **cache}]
     if choice := target.tool_choice(args):
         named = {"type": "tool", "name": choice}
         fields["tool_choice"] = {"type": _CHOICES[choice]} if choice in _CHOICES else named
-    if effort := target.effort(args):
-        if args.max_tokens is None and not small and effort in ("high", "xhigh", "max"):
-            fields["max_tokens"] = 32_000
-        fields |= _thinking(effort, fields["max_tokens"], choice, target, history.tool_loop_start)
-    if fields["max_tokens"] > _MAX_UNSTREAMED_TOKENS:
-        fields["stream"] = True
-    if args.max_tokens is None and not small and _THINKS_BY_DEFAULT.search(target.model):
-        # Most replies are far shorter, so this room for thinking is no reason to stream.
-        fields["max_tokens"] = 64_000 if fields["stream"] else 32_000
     if schema:
         form = {"type": "json_schema", "schema": schema}
         fields["output_config"] = {**fields.get("output_config", {}), "format": form}
+    body = join_body(fields, target, tools, "messages", history.bodies)
+    return EncodedRequest(body, digest.hexdigest(), stream=bool(fields["stream"]))
+
+
+def claude_settings(
+    args: CallArgs, target: Target, tool_loop_start: EncodedMessage | None
+) -> dict[str, Any]:
+    """`max_tokens`, `stream`, the fields for thinking, and `temperature`, on any API."""
+    small = "default_max_tokens" in target.dropped
+    default = _MAX_TOKENS_OF_ANY_MODEL if small else DEFAULT_MAX_TOKENS
+    fields: dict[str, Any] = {"max_tokens": args.max_tokens or default}
+    if effort := target.effort(args):
+        if args.max_tokens is None and not small and effort in ("high", "xhigh", "max"):
+            fields["max_tokens"] = 32_000
+        choice = target.tool_choice(args)
+        fields |= _thinking(effort, fields["max_tokens"], choice, target, tool_loop_start)
+    fields["stream"] = target.stream or fields["max_tokens"] > _MAX_UNSTREAMED_TOKENS or None
+    if args.max_tokens is None and not small and _THINKS_BY_DEFAULT.search(target.model):
+        # Most replies are far shorter, so this room for thinking is no reason to stream.
+        fields["max_tokens"] = 64_000 if fields["stream"] else 32_000
     temperature = target.temperature(args)
     if temperature is not None and ("thinking" not in fields or effort == "none"):
         fields["temperature"] = min(temperature, 1.0)
-    body = join_body(fields, target, tools, "messages", history.bodies)
-    return EncodedRequest(body, digest.hexdigest())
+    return fields
 
 
 def _thinking(
@@ -148,7 +160,7 @@ def _assistant(
     message: AssistantMessage, reply_parts: Sequence[ReplyPart], ids: Sequence[str], target: Target
 ) -> Items:
     blocks: Items = []
-    for kind, value, _ in reply_parts:
+    for kind, value, fields in reply_parts:
         if kind == "opaque":
             blocks.append(value)
         elif kind == "call":
@@ -158,7 +170,7 @@ def _assistant(
                 {"type": "tool_use", "id": ids[value], "name": name, "input": call.arguments}
             )
         elif value.strip():
-            blocks.append({"type": "text", "text": value})
+            blocks.append({"type": "text", "text": value, **fields})
     return [{"role": "assistant", "content": blocks}]
 
 

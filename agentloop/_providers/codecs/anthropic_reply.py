@@ -23,6 +23,8 @@ _CUT_SHORT = {
     "model_context_window_exceeded": FinishReason.LENGTH,
     "refusal": FinishReason.REFUSAL,
 }
+_SEARCH_RESULT = "web_search_tool_result"
+_THINKING = ("thinking", "redacted_thinking")
 # For each type of delta: the field with its text, and the block's field that it extends.
 _EXTENDS = {
     "text_delta": ("text", "text"),
@@ -37,6 +39,7 @@ class Decoder(ReplyDecoder):
         super().__init__(target, request)
         self._earlier: list[dict[str, Any]] = []
         """The blocks before a pause."""
+        self._has_text = False
         self._restart()
 
     def _restart(self) -> None:
@@ -57,8 +60,14 @@ class Decoder(ReplyDecoder):
             delta = event["delta"]
             if names := _EXTENDS.get(delta.get("type")):
                 self._extend(event["index"], names[1], string(delta[names[0]]))
+            elif delta.get("type") == "citations_delta":
+                block = self._blocks[event["index"]]
+                block["citations"] = block.get("citations") or []
+                block["citations"].append(delta["citation"])
         elif kind == "content_block_start":
             block = self._blocks[event["index"]] = event["content_block"]
+            if block.get("type") == _SEARCH_RESULT:
+                self.gap_is_due = self._has_text
             for name in ("text", "thinking"):
                 self._extend(event["index"], name, string(block.get(name) or ""))
         elif kind == "message_start":
@@ -88,16 +97,29 @@ class Decoder(ReplyDecoder):
             failure.usage = usage
             raise failure
         builder = ReplyBuilder()
-        for block in (*self._earlier, *self._blocks.values()):
+        blocks = [*self._earlier, *self._blocks.values()]
+        unanswered = False
+        for block in blocks:
             kind = block["type"]
             if kind == "text":
-                builder.text(string(block["text"]))
+                cited = [each for each in block.get("citations") or () if each.get("url")]
+                builder.text(string(block["text"]), {"citations": cited} if cited else None)
+                for citation in cited:
+                    builder.cite(citation["url"], citation.get("title"))
+            elif kind == "server_tool_use" and not _is_answered(block, blocks):
+                unanswered = True  # the API refuses it in a later request
+                continue
             elif kind == "tool_use":
                 builder.call(block.get("name"), block.get("input"), block.get("id"))
             else:
                 builder.thinking.append(block.get("thinking") or "")
+                if kind == _SEARCH_RESULT:
+                    builder.searched()
+                if unanswered and kind in _THINKING and _ends_in_thinking(builder):
+                    continue  # it also refuses thinking blocks that have become neighbours
                 if _is_replayable(block):
                     builder.opaque(_with_parsed_input(block))
+            unanswered = False
         cut_short = _CUT_SHORT.get(self._stop or "")
         announced_calls = self._stop == "tool_use"
         return builder.reply(self.target, cut_short, usage, self.request.digest, announced_calls)
@@ -114,6 +136,9 @@ class Decoder(ReplyDecoder):
         if fragment:
             self._fragments.setdefault((index, name), []).append(fragment)
             if name == "text":
+                if self.gap_is_due:
+                    self.stream_gap()
+                self._has_text = True
                 self.deltas.append(TextDelta(fragment))
             elif name == "thinking":
                 self.deltas.append(ThinkingDelta(fragment))
@@ -122,6 +147,14 @@ class Decoder(ReplyDecoder):
         self._stop = stop.get("stop_reason") or self._stop
         counters = counted.get("usage") or {}
         self._counters |= {name: value for name, value in counters.items() if value is not None}
+
+
+def _is_answered(call: dict[str, Any], blocks: list[dict[str, Any]]) -> bool:
+    return any(block.get("tool_use_id") == call.get("id") for block in blocks if block is not call)
+
+
+def _ends_in_thinking(builder: ReplyBuilder) -> bool:
+    return any(p.kind == "opaque" and p.value["type"] in _THINKING for p in builder.parts[-1:])
 
 
 def _is_replayable(block: dict[str, Any]) -> bool:

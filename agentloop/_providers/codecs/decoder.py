@@ -9,9 +9,19 @@ from agentloop._providers.codecs.provider_state import ReplyPart, state_data
 from agentloop._providers.codecs.request import EncodedRequest, Target
 from agentloop._providers.json_bytes import dumps, fix_surrogates, loads
 from agentloop._types.calls import Reply
-from agentloop._types.events import Event
-from agentloop._types.messages import AssistantMessage, FinishReason, ProviderState, ToolCall
+from agentloop._types.events import Event, TextDelta
+from agentloop._types.messages import (
+    AssistantMessage,
+    Citation,
+    FinishReason,
+    ProviderState,
+    ToolCall,
+    distinct_citations,
+)
 from agentloop._types.usage import Usage
+
+_GAP = "\n\n"
+"""Separates the text before a search from the text after it."""
 
 
 class ReplyDecoder(ABC):
@@ -28,6 +38,12 @@ class ReplyDecoder(ABC):
         self.response_model: str | None = None
         self.paused_usage: Usage | None = None
         """What the requests before a pause used."""
+        self.gap_is_due = False
+        """Whether text has been streamed, and a search has come after it."""
+
+    def stream_gap(self) -> None:
+        self.gap_is_due = False
+        self.deltas.append(TextDelta(_GAP))
 
     def identify(self, id: object, model: object) -> None:
         """Note the provider's id for the response, and the exact model that it says answered."""
@@ -68,8 +84,22 @@ class ReplyBuilder:
         self.parts: list[ReplyPart] = []
         self.calls: list[ToolCall] = []
         self.thinking: list[str] = []
+        self._citations: list[Citation] = []
+        self._has_text = self._gap_is_due = False
+
+    def searched(self) -> None:
+        self._gap_is_due = self._has_text
+
+    def cite(self, url: object, title: object) -> None:
+        if isinstance(url, str) and url[:8].lower().startswith(("http://", "https://")):
+            title = title if isinstance(title, str) else ""
+            self._citations.append(Citation(fix_surrogates(url), fix_surrogates(title)))
 
     def text(self, text: str, fields: Mapping[str, Any] | None = None) -> None:
+        if text:
+            if self._gap_is_due:  # a part of its own, because encoders leave blank parts out
+                self.parts.append(ReplyPart("text", _GAP))
+            self._has_text, self._gap_is_due = True, False
         if text or fields:
             self.parts.append(ReplyPart("text", fix_surrogates(text), fields or {}))
 
@@ -102,13 +132,14 @@ class ReplyBuilder:
         text = "".join([part.value for part in self.parts if part.kind == "text"])
         refused = cut_short is FinishReason.REFUSAL
         calls = [] if refused else self.calls
-        data = None if refused else state_data(self.parts, text, calls, digest)
+        data = None if refused else state_data(self.parts, text, calls, digest, target.vendor.cloud)
         message = AssistantMessage(
             text,
             tool_calls=calls,
             thinking=fix_surrogates("".join(self.thinking)),
             state=ProviderState(provider=target.provider, model=target.model, data=data),
             cut_short=cut_short,
+            citations=distinct_citations(self._citations) if self._citations else (),
         )
         return Reply(
             message=message,

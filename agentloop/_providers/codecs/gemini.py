@@ -68,21 +68,32 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
         if old:
             depth = {"thinkingBudget": _BUDGETS.get(effort, _MAX_BUDGET)}
         config["thinkingConfig"] = {"includeThoughts": effort != "none", **depth}
-    schema_is_sent = target.accepts_schema(args) and not (old and args.tools)
+    schema_is_sent = target.accepts_schema(args) and not (old and (args.tools or target.search))
     if schema_is_sent:
         config |= {"responseMimeType": "application/json", "responseJsonSchema": args.output_schema}
     config = {name: value for name, value in config.items() if value is not None}
     fields: dict[str, Any] = {"generationConfig": config or None}
     if instructions := schemas.instructions_with_schema(args, schema_is_sent):
         fields["systemInstruction"] = {"parts": [{"text": instructions}]}
-    if choice := target.tool_choice(args):
+    choice = target.tool_choice(args)
+    if args.tools and choice and not (target.search and choice == "web_search"):
         named = {"mode": "ANY", "allowedFunctionNames": [choice]}
         calling = {"mode": _MODES[choice]} if choice in _MODES else named
         fields["toolConfig"] = {"functionCallingConfig": calling}
     tools = encode_tools(args, target, _declaration)
     tools = tools and b'{"functionDeclarations":[%b]}' % tools
+    if target.search:
+        if not (old or target.vendor.cloud):  # they refuse this field
+            fields.setdefault("toolConfig", {})["includeServerSideToolInvocations"] = True
+        if choice != "none":  # a calling mode applies only to functions
+            tools = b",".join(filter(None, [tools, b'{"googleSearch":{}}']))
     history = encode_history(args.messages, target, _ENCODERS, _FILLERS).bodies
     return EncodedRequest(join_body(fields, target, tools, "contents", history))
+
+
+def can_search(args: CallArgs, model: str) -> bool:
+    """Before Gemini 3, search cannot be combined with functions."""
+    return not (args.tools and _BEFORE_3.search(model))
 
 
 def _declaration(tool: ToolSpec, schema: dict[str, Any]) -> dict[str, Any]:
@@ -164,6 +175,9 @@ class Decoder(ReplyDecoder):
         self._counters: dict[str, Any] = {}
         self._finish: str | None = None
         self._finish_message = ""
+        self._has_text = False
+        self._sources: list[dict[str, Any]] = []
+        self._cited: list[int] = []
 
     def body(self, body: dict[str, Any]) -> None:
         self.event(body)
@@ -182,6 +196,8 @@ class Decoder(ReplyDecoder):
             return
         for part in (candidate.get("content") or {}).get("parts") or ():
             self._part(part)
+        if grounding := candidate.get("groundingMetadata"):
+            self._read_grounding(grounding)
         if finish := candidate.get("finishReason"):
             self.identify(event.get("responseId"), event.get("modelVersion"))
             self._finish = finish
@@ -201,6 +217,9 @@ class Decoder(ReplyDecoder):
             raise failure
         cut_short = FinishReason.LENGTH if finish in ("MAX_TOKENS", "CONTINUATION") else None
         self._flush()
+        for index in self._cited:
+            page = self._sources[index].get("web") or {} if 0 <= index < len(self._sources) else {}
+            self._builder.cite(page.get("uri"), page.get("title"))
         cut_short = FinishReason.REFUSAL if _BLOCKED.match(finish) else cut_short
         return self._builder.reply(self.target, cut_short, usage, announced_calls=announced_calls)
 
@@ -210,6 +229,13 @@ class Decoder(ReplyDecoder):
         calls = [call.name + dumps(call.arguments).decode() for call in builder.calls]
         counted = count(self._counters, "candidatesTokenCount")
         return usage, () if counted else [*builder.thinking, *texts, *calls]
+
+    def _read_grounding(self, grounding: dict[str, Any]) -> None:
+        """A stream's event has either every source so far, or only the new ones."""
+        sources, known = grounding.get("groundingChunks") or [], len(self._sources)
+        self._sources += sources[known:] if sources[:known] == self._sources else sources
+        for support in grounding.get("groundingSupports") or ():
+            self._cited += support.get("groundingChunkIndices") or ()
 
     def _part(self, part: dict[str, Any]) -> None:
         signature = part.get("thoughtSignature")
@@ -225,8 +251,14 @@ class Decoder(ReplyDecoder):
             self._flush().call(call.get("name"), call.get("args"), call.get("id"), signed)
         elif part.keys() & {"executableCode", "codeExecutionResult", "toolCall", "toolResponse"}:
             self._flush().opaque(part)  # a server-side tool's call or result
+            if "toolResponse" in part:
+                self._builder.searched()
+                self.gap_is_due = self._has_text
         else:
             if text:
+                if self.gap_is_due:
+                    self.stream_gap()
+                self._has_text = True
                 self.deltas.append(TextDelta(text))
             if signed:
                 self._flush().text(text, signed)
@@ -243,7 +275,7 @@ def _usage(usage: dict[str, Any]) -> Usage:
     thoughts = count(usage, "thoughtsTokenCount")
     return Usage(
         model_calls=1,
-        input_tokens=count(usage, "promptTokenCount"),
+        input_tokens=count(usage, "promptTokenCount") + count(usage, "toolUsePromptTokenCount"),
         output_tokens=count(usage, "candidatesTokenCount") + thoughts,
         cached_tokens=count(usage, "cachedContentTokenCount"),
         reasoning_tokens=thoughts,

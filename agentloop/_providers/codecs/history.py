@@ -75,7 +75,8 @@ def encode_history(
 ) -> EncodedHistory:
     """Encode each message. With `digest`, strip thinking that was signed for another prefix."""
     stateless = STATE in target.dropped
-    key = f"{target.vendor.base_url} {target.vendor.wire} {target.provider}:{target.model}"
+    vendor = target.vendor
+    key = f"{vendor.base_url} {vendor.wire} {vendor.cloud} {target.provider}:{target.model}"
     if stateless:
         key += " stateless"
     bodies: list[bytes] = []
@@ -140,6 +141,8 @@ def _encode_message(
         return EncodedMessage("assistant", b"")
     ids = _call_ids(message, target, encoders, reused)
     data = None if stateless else replayable(message, target.provider, target.model)
+    if data and data.get("cloud") != target.vendor.cloud:
+        data = None
     items = encoders.assistant(message, restore_parts(message, data), ids, target)
     bound_to = data.get("after") if data else None
     return EncodedMessage("assistant", _join_items(items), ids, message.tool_calls, bound_to)

@@ -1,10 +1,11 @@
 """The format of `ProviderState.data`: the order of a reply's parts, and the opaque ones.
 
-    {"of": checksum, "after": digest, "parts": [[kind, value, fields], ...]}
+    {"of": checksum, "after": digest, "cloud": name, "parts": [[kind, value, fields], ...]}
 
 A "text" part stores only its length and a "call" only its index, so the message is the only source
 of both. An "opaque" part is the provider's own JSON. `fields` are sent back with the part. Once the
 message's text or calls are replaced, the checksum no longer matches and nothing is replayed.
+`cloud` is present if the reply came through one, because a model's own API refuses that state.
 """
 
 import zlib
@@ -23,7 +24,11 @@ class ReplyPart(NamedTuple):
 
 
 def state_data(
-    reply_parts: Sequence[ReplyPart], text: str, calls: Sequence[ToolCall], digest: str | None
+    reply_parts: Sequence[ReplyPart],
+    text: str,
+    calls: Sequence[ToolCall],
+    digest: str | None,
+    cloud: str | None,
 ) -> dict[str, Any] | None:
     if not any(part.kind == "opaque" or part.fields for part in reply_parts):
         return None
@@ -31,7 +36,8 @@ def state_data(
         [kind, len(value) if kind == "text" else value, dict(fields)]
         for kind, value, fields in reply_parts
     ]
-    return {"of": _checksum(text, calls), "after": digest, "parts": parts}
+    data = {"of": _checksum(text, calls), "after": digest, "parts": parts}
+    return data | {"cloud": cloud} if cloud else data
 
 
 def replayable(message: AssistantMessage, provider: str, model: str) -> dict[str, Any] | None:

@@ -55,6 +55,8 @@ class Target:
     vendor: Vendor
     rules: Rule
     stream: bool = False
+    search: bool = False
+    """Whether to turn on the provider's web search. `args.tools` never has `WebSearch`."""
     dropped: frozenset[str] = frozenset()
     """The settings that this model refuses."""
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -66,7 +68,9 @@ class Target:
         return nearest_effort(args.effort, self.dropped) if self.dropped else args.effort
 
     def tool_choice(self, args: CallArgs) -> str | None:
-        if not args.tools or ("tool_choice" in self.dropped and args.tool_choice != "none"):
+        if not (args.tools or self.search):
+            return None
+        if "tool_choice" in self.dropped and args.tool_choice != "none":
             return None
         return args.tool_choice
 
@@ -91,6 +95,8 @@ class EncodedRequest:
     digest: str | None = None
     """A digest of everything that the reply's thinking will be bound to."""
     max_tokens: int | None = None
+    stream: bool = False
+    """Whether the reply has to be streamed, even if nobody reads its deltas."""
 
     def followed_by(self, items: Iterable[Any]) -> bytes:
         return b",".join([self.body[:-2], *map(dumps, items)]) + b"]}"

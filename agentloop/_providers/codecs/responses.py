@@ -32,6 +32,7 @@ from agentloop._types.usage import Usage
 _MIN_OUTPUT_TOKENS = 16
 # From GPT-5.6 on, conversations share cached instructions only up to an explicit breakpoint.
 _HAS_BREAKPOINTS = re.compile(r"gpt-(5\.([6-9]|\d\d)|[6-9])")
+_SEARCH = {"type": "web_search"}
 _FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _THINKING = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
 
@@ -51,7 +52,9 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
         if effort != "none" and "reasoning_summary" not in target.dropped:
             fields["reasoning"]["summary"] = "auto"
     if choice := target.tool_choice(args):
-        named = {"type": "function", "name": choice}
+        named: dict[str, Any] = {"type": "function", "name": choice}
+        if target.search and choice == "web_search":
+            named = {"type": "allowed_tools", "mode": "required", "tools": [_SEARCH]}
         fields["tool_choice"] = choice if choice in ("auto", "none", "required") else named
     schema = args.output_schema
     if schema is not None and target.accepts_schema(args) and schemas.has_object_root(schema):
@@ -66,6 +69,8 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
     else:
         fields["instructions"] = instructions
     tools = encode_tools(args, target, _declaration)
+    if target.search:
+        tools = b",".join(filter(None, [tools, dumps(_SEARCH)]))
     body = join_body(fields, target, tools, "input", history)
     return EncodedRequest(body, max_tokens=fields["max_output_tokens"])
 
@@ -146,6 +151,7 @@ class Decoder(ReplyDecoder):
         super().__init__(target, request)
         self._earlier: Items = []
         """The output before a pause."""
+        self._has_text = False
         self._restart()
 
     def _restart(self) -> None:
@@ -164,6 +170,9 @@ class Decoder(ReplyDecoder):
             if text := string(event["delta"]):
                 self._fragments.append(text)
                 if self._open.get("phase") != "commentary":
+                    if self.gap_is_due:
+                        self.stream_gap()
+                    self._has_text = True
                     self.deltas.append(TextDelta(text))
         elif kind in _THINKING:
             if text := string(event["delta"]):
@@ -173,6 +182,8 @@ class Decoder(ReplyDecoder):
             self._fragments.append(event["delta"])
         elif kind == "response.output_item.added":
             self._open, self._fragments = event["item"], []
+            if self._open.get("type") == "web_search_call":
+                self.gap_is_due = self._has_text
         elif kind == "response.output_item.done":
             self._items.append(event["item"])
             self._open, self._fragments = {}, []
@@ -260,6 +271,8 @@ def _builder(items: Items) -> ReplyBuilder:
                 builder.opaque(_message_item(text, fields))
             else:
                 builder.text(text, fields)
+                for note in (n for part in _parts(item) for n in part.get("annotations") or ()):
+                    builder.cite(note.get("url"), note.get("title"))
         elif kind == "reasoning":
             thoughts = _parts(item) or item.get("summary") or ()
             builder.thinking.append("\n\n".join(part.get("text") or "" for part in thoughts))
@@ -268,6 +281,8 @@ def _builder(items: Items) -> ReplyBuilder:
                 builder.opaque({"summary": []} | {key: item[key] for key in keys if item.get(key)})
         elif linked:  # a server-side tool's call or result
             builder.opaque(item)
+        if kind == "web_search_call":
+            builder.searched()
     return builder
 
 

@@ -49,6 +49,7 @@ _RULES_OF_API = {
     "responses": Rule.PORTABLE_PATTERNS,
     "anthropic": Rule.PORTABLE_NAMES,
     "gemini": Rule(0),
+    "converse": Rule(0),
 }
 
 

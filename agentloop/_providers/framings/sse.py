@@ -3,11 +3,16 @@
 Lines are split as bytes, because text would also split at U+2028, which JSON may contain.
 """
 
+import re
+
 _BOM = b"\xef\xbb\xbf"
 
 
 class EventParser:
     """Returns each event's data. Errors in non-standard framing come out as `{"error": ...}`."""
+
+    content_type = b"event-stream"
+    start = re.compile(rb"(\xef\xbb\xbf)?\s*(data:|event:|:)")
 
     def __init__(self) -> None:
         self._partial: list[bytes] = []
