@@ -40,6 +40,7 @@ _OUTPUT_SCHEMA = re.compile(
     r"response.?format|schema|text\.format|output.?format|output_config\.format|union types"
     r"|outputconfig|response.?mime.?type|structured output|json mode|grammar"
 )
+_CACHING = re.compile(r"prompt caching|cache.?point")
 _LEVEL = re.compile(rf"\b({'|'.join(EFFORTS)})\b")
 _LIST_FOLLOWS = re.compile(
     r"(?<!not )\b(supported|supports|valid|allowed|accepted|expected|only|one of"
@@ -98,8 +99,9 @@ def next_adjustments(
     forbidden = failure.kind == "auth" and "responses" in text
     if has_fallback and (forbidden or failure.kind == "not_found" or failure.status in (405, 501)):
         return dropping(PRIMARY_API)
-    if (invalid or failure.kind == "auth") and re.search(r"prompt caching|cache.?point", text):
-        return dropping("cache_control")  # Bedrock refuses it with a 403
+    refused = invalid or failure.kind == "auth"  # Bedrock refuses caching with a 403
+    if refused and _CACHING.search(text) and (adjustments := dropping("cache_control")):
+        return adjustments
     if invalid and target.stream and args.tools and "tool use in streaming mode" in text:
         return replace(current, dropped=current.dropped | {STREAMING_WITH_TOOLS})
     for keys in _suspected_settings(text, args, target) if invalid else ():

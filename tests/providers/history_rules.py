@@ -76,6 +76,8 @@ def responses(body):
             require(item["call_id"] in waiting, "an output with no call")
             waiting.remove(item["call_id"])
             reasoned = False
+        elif kind == "web_search_call":
+            require(item.get("id") and item.get("status"), "an incomplete search")
         else:
             require(item["content"], "an empty message")
             require(item["role"] == "assistant" or not waiting, "an unanswered call")
@@ -187,6 +189,5 @@ RULES = {
     "openai": responses,
     "anthropic": anthropic,
     "gemini": gemini,
-    "vertex": gemini,
     "bedrock": bedrock,
 }

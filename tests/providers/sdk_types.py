@@ -14,7 +14,7 @@ from tests.providers import aws
 def check(api, body):
     if api == "bedrock":
         return aws.check(body | {"modelId": "m"}, "ConverseRequest")
-    if api in ("gemini", "vertex"):
+    if api == "gemini":
         return _check_gemini(body)
     if api == "anthropic":
         from anthropic.types import message_create_params as params

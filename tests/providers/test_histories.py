@@ -127,7 +127,7 @@ async def test_vertex_and_the_gemini_api_share_no_state_even_under_one_prefix(fi
     history = await step(first)
     assert "SIGNED" in json.dumps(await encoded(first, messages=history))
     body = await encoded(second, messages=history)
-    RULES[second](body)
+    RULES["gemini"](body)
     assert "SIGNED" not in json.dumps(body)
 
 
