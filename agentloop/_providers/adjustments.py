@@ -31,6 +31,7 @@ _STATE = re.compile(
     r"|encrypted.content.{0,200}(verif|decrypt)|invalid_encrypted_content|item .{0,200}\brs_"
     r"|item '?rs_|messages.{0,120}(reasoning|think).{0,80}(unsupported|not permitted|not allowed)"
     r"|server_tool_use|web_search_(tool_result|call)|encrypted_index|search result.{0,40}citation"
+    r"|server.?side.?tool"
 )
 _TOOL_SCHEMA = re.compile(
     r"input_schema|function_?declarations|schema for (function|tool)|function.parameters"

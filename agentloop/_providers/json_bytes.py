@@ -8,12 +8,12 @@ from pydantic_core import from_json, to_json
 
 
 def dumps(value: Any) -> bytes:
+    """Always compact, because codecs join encoded messages by their first and last bytes."""
     try:
         return to_json(value, inf_nan_mode="null", fallback=_to_json_value)
     except ValueError:  # a lone surrogate, which providers refuse even when it is escaped
-        return fix_surrogates(
-            json.dumps(value, ensure_ascii=False, default=_to_json_value)
-        ).encode()
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_to_json_value)
+        return fix_surrogates(text).encode()
 
 
 def loads(data: bytes) -> Any:

@@ -280,10 +280,16 @@ def _builder(items: Items) -> ReplyBuilder:
                 keys = ("type", "id", "summary", "content", "encrypted_content")
                 builder.opaque({"summary": []} | {key: item[key] for key in keys if item.get(key)})
         elif linked:  # a server-side tool's call or result
-            builder.opaque(item)
+            builder.opaque(_without_sources(item) if kind == "web_search_call" else item)
         if kind == "web_search_call":
             builder.searched()
     return builder
+
+
+def _without_sources(search: dict[str, Any]) -> dict[str, Any]:
+    """A reply may list kinds of source that a request does not take."""
+    action = {key: value for key, value in (search.get("action") or {}).items() if key != "sources"}
+    return search | {"action": action} if action else search
 
 
 def _parts(item: dict[str, Any]) -> Items:
