@@ -60,7 +60,6 @@ def clouds(monkeypatch, tmp_path, server, issuer, private_key):
     account = {
         "type": "service_account",
         "project_id": "p",
-        "quota_project_id": "billed",
         "client_email": "dummy@p.example",
         "private_key": private_key,
         "token_uri": issuer.url,
@@ -71,6 +70,7 @@ def clouds(monkeypatch, tmp_path, server, issuer, private_key):
         "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": server.url,
         "AWS_CONTAINER_CREDENTIALS_FULL_URI": f"{issuer.url}/{tmp_path.name}",
         "GOOGLE_CLOUD_PROJECT": "p",
+        "GOOGLE_CLOUD_QUOTA_PROJECT": "billed",
         "GOOGLE_CLOUD_LOCATION": "us-east5",
         "GOOGLE_VERTEX_BASE_URL": server.url,
         "GOOGLE_APPLICATION_CREDENTIALS": str(file),
