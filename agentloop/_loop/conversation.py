@@ -270,6 +270,15 @@ class Conversation(Generic[OutputT, RunDepsT]):
         await self._team.check_prompt(message.content, context, self._history.agent)
         return await relay.send(Sent(message))
 
+    async def waiting_messages(self) -> tuple[UserMessage, ...]:
+        """What `send` has accepted and no run has taken yet.
+
+        It also calls `load`, so that each sent message is either here or in `messages`.
+        """
+        waiting = await self._relay.waiting()
+        await self.load()
+        return tuple(sent.message for sent in waiting if sent.id not in self._history.delivered)
+
     async def cancel(self) -> bool:
         """End the run as `cancelled`, and return True. Returns False if no run is going.
 

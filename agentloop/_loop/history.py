@@ -18,7 +18,7 @@ from agentloop._types.messages import (
     new_call_id,
 )
 from agentloop._types.results import RunResult, jsonable
-from agentloop._types.stops import Failure, StopReason
+from agentloop._types.stops import Failure, StopReason, recorded_failure
 from agentloop._types.usage import Usage
 from agentloop._types.validity import check_history
 
@@ -168,6 +168,13 @@ class History:
     def citations(self, run_id: str) -> tuple[Citation, ...]:
         turns = self.trails[run_id].turns if run_id in self.trails else ()
         return distinct_citations(c for turn in turns if turn.step for c in turn.reply.citations)
+
+    def failure_of(self, result: ToolResult) -> Failure:
+        """A run that stopped on this result kept its rule and its delay, which the result lacks."""
+        for run in reversed(self.runs.values()):
+            if run.error and (run.error.tool, run.error.message) == (result.tool, result.content):
+                return run.error
+        return recorded_failure(result, "the result was recorded with an unfixable error")
 
     def step_results(self) -> ToolResultMessage:
         """The results of the latest step with tool calls, so far, in call order."""

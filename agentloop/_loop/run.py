@@ -49,7 +49,6 @@ from agentloop._types.stops import (
     Failure,
     StopReason,
     awaited,
-    recorded_failure,
 )
 
 _NO_REPETITION = Repetition()
@@ -306,8 +305,7 @@ class Run:
                 )
             if result.is_error and ends_run(result, self._asker.known_tools):
                 live = {outcome.call.id: outcome.error for outcome in self._outcomes or ()}
-                rule = "the result was recorded with an unfixable error"
-                return live.get(result.tool_call_id) or recorded_failure(result, rule)
+                return live.get(result.tool_call_id) or self.history.failure_of(result)
         return None
 
     async def _deliver(self, waiting: Sequence[Sent]) -> None:

@@ -169,6 +169,12 @@ class DatabaseRelay:
                 return False
         raise inbox_full()
 
+    async def waiting(self) -> Sequence[Sent]:
+        if not await self.exchange.has_tables(create=False):
+            return ()
+        rows = await self.exchange.query(sql.READ_INBOX, key=self.key)
+        return [_sent(line) for messages, *_ in rows for line in messages.splitlines()]
+
     async def cancel(self) -> bool:
         exchange = self.exchange
         run = exchange.poller().running.get(self.key)  # not a run that starts during the write
@@ -215,10 +221,7 @@ class _DatabaseInbox:
         if cancelled and run_id == self._run.feed.run_id:
             self._run.cancel()
         self._lines = messages.splitlines(keepends=True)
-        return [
-            Sent(cast(UserMessage, message_from_dict(json.loads(line[32:]))), line[:32])
-            for line in self._lines
-        ]
+        return [_sent(line) for line in self._lines]
 
     async def remove(self, taken: Sequence[Sent]) -> None:
         lines = "".join(self._lines[: len(taken)])
@@ -234,3 +237,7 @@ class _DatabaseInbox:
 
 def _line(sent: Sent) -> str:
     return sent.id + json.dumps(message_to_dict(sent.message), separators=(",", ":")) + "\n"
+
+
+def _sent(line: str) -> Sent:
+    return Sent(cast(UserMessage, message_from_dict(json.loads(line[32:]))), line[:32])

@@ -246,6 +246,37 @@ async def test_the_next_run_gets_a_message_that_a_stopped_run_did_not(open_pair,
     assert (await here.run("Bye")).messages.count(UserMessage("Hurry.")) == 1
 
 
+async def test_a_sent_message_is_listed_as_waiting_until_it_is_in_the_history(open_pair):
+    here, there = open_pair(Agent(model := Puppet()))
+    assert await there.waiting_messages() == ()
+    await here.start("Go")
+    model.say("So")
+    await read(there.follow(), until="So")
+    sent = UserMessage("One\nmore"), UserMessage("Two")
+    assert all([await there.send(message) for message in sent])
+    assert await there.waiting_messages() == sent and there.messages == (UserMessage("Go"),)
+    await there.cancel()
+    await finish(there)
+    assert await there.waiting_messages() == sent
+
+    model.say("Done.", [])
+    await here.resume()
+    assert await there.waiting_messages() == ()
+    assert [message for message in there.messages if message in sent] == list(sent)
+
+
+async def test_a_repeated_approval_reports_the_same_failure_as_the_first(open_pair):
+    pay = tool(playing(ConnectionResetError()), idempotent=False, needs_approval=True)
+    here, there = open_pair(Agent(ScriptedModel([call("work")]), tools=[pay]))
+    [held] = (await here.run("Go")).pending
+    first = await here.resume(approvals={held.id: True})
+    shown = transcript(here)
+    await there.start(approvals={held.id: True})
+    assert (await finish(there)).error == first.error
+    await there.load()
+    assert transcript(there) == shown
+
+
 async def test_too_many_waiting_messages_are_refused_and_the_rest_are_kept(open_pair):
     here, there = open_pair(Agent(model := Puppet()))
     await here.start("Go")
