@@ -1,38 +1,72 @@
-"""The support agent: its tools, its error type and the check on its answers."""
+"""The support agent: its tools, the verdict on each of their errors, and a check on its answers."""
 
-from typing import Any
-
-from agentloop import Agent, Context, Ladder, Limits, Model, SelfCorrect, tool, trim_history
-from examples.support.orders import Orders
+from agentloop import (
+    Agent,
+    Context,
+    ErrorRegistry,
+    FixableError,
+    Ladder,
+    Limits,
+    Model,
+    SelfCorrect,
+    Severity,
+    tool,
+    trim_history,
+)
+from examples.support.shop import AlreadyRefunded, BackendDown, Order, OrderNotFound, Shop
 
 
 class CarrierAccountSuspended(Exception):
-    """No other arguments would help, so the agent lists this as unfixable."""
+    pass
+
+
+errors = ErrorRegistry()
+errors.register(OrderNotFound, Severity.FIXABLE)  # the model is told, and tries something else
+errors.register(AlreadyRefunded, Severity.FIXABLE)
+errors.register(BackendDown, Severity.TRANSIENT)  # the call gets three tries, and then the run ends
+errors.register(CarrierAccountSuspended, Severity.UNFIXABLE)  # the run ends at once
 
 
 @tool(idempotent=True)
-def find_order(context: Context[Orders], order_id: int) -> dict[str, Any]:
+async def find_order(context: Context[Shop], order_id: int) -> Order:
     """Look up one of the customer's orders."""
-    return context.deps.get(order_id)
+    context.progress("Asking the order backend")
+    return await context.deps.order(order_id)
 
 
 @tool(idempotent=True)
-def list_orders(context: Context[Orders]) -> list[dict[str, Any]]:
+async def list_orders(context: Context[Shop]) -> list[Order]:
     """List the customer's orders."""
-    return context.deps.all()
+    context.progress("Asking the order backend")
+    return await context.deps.orders()
 
 
 @tool(idempotent=True)
-def track_parcel(context: Context[Orders], order_id: int) -> str:
+async def track_parcel(order_id: int) -> str:
     """Ask the carrier where an order's parcel is."""
-    context.deps.get(order_id)
     raise CarrierAccountSuspended("this example has no carrier, to show a run ending at once")
 
 
-@tool(idempotent=False, needs_approval=True)
-def refund(context: Context[Orders], order_id: int) -> str:
-    """Refund an order in full."""
-    return f"${context.deps.refund(order_id):.2f} refunded"
+# The item and the amount are arguments so that the customer approves exactly what will be paid.
+# The call's id is the idempotency key, so a retry, or a resume after a crash, cannot pay again.
+# If your payment API takes no such key, declare idempotent=False.
+@tool(idempotent=True, needs_approval=True)
+async def refund(context: Context[Shop], order_id: int, item: str, amount: str) -> str:
+    """Refund an order in full. Look it up first, and copy its item and amount exactly."""
+    assert context.call_id
+    context.progress("Checking the order")
+    order = await context.deps.order(order_id)
+    if (item, amount) != (order.item, order.amount):
+        raise FixableError(f"nothing was paid, because the item or the amount is wrong: {order}")
+    context.progress("Waiting for the bank")
+    await context.deps.refund(order, idempotency_key=context.call_id)
+    return f"{amount} refunded"
+
+
+@tool(external=True)
+def ask_customer(question: str, choices: list[str]) -> str:
+    """Ask the customer a question. They pick one of the choices, or type an answer."""
+    raise NotImplementedError  # never called: the page sends the result
 
 
 def makes_no_promise(answer: str) -> str:
@@ -44,9 +78,9 @@ def makes_no_promise(answer: str) -> str:
 def support_agent(model: str | Model) -> Agent:
     return Agent(
         model,
-        instructions="You help a shop's customers with their orders. Be brief.",
-        tools=[find_order, list_orders, track_parcel, refund],
-        unfixable_errors=[CarrierAccountSuspended],
+        instructions="You help a shop's customers with their orders. Be brief. Write plain text.",
+        tools=[find_order, list_orders, track_parcel, refund, ask_customer],
+        errors=errors,
         retry_strategy=Ladder(makes_no_promise, SelfCorrect(), SelfCorrect()),
         limits=Limits(steps=10, seconds=120),
         prepare=trim_history(50_000),

@@ -1,102 +1,307 @@
-"""The example service, under uvicorn, in Chromium. AGENTLOOP_SCREENSHOT names a file to save."""
+"""The example service, in Chromium. AGENTLOOP_SCREENSHOT names a file for the README's picture."""
 
 import os
-import shutil
-import sqlite3
-from contextlib import closing
+from pathlib import Path
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
-from tests.fastapi.serving import PATIENCE, Process
+from agentloop import ToolCall
+from agentloop.testing import ScriptedModel
+from tests.examples.visitor import DESKTOP, IN_CHROMIUM, PHONE
 
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-expect.set_options(timeout=PATIENCE * 1000 // 2)
+pytestmark = IN_CHROMIUM
+PICTURE = os.environ.get("AGENTLOOP_SCREENSHOT")
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+WHOLE_POLICY = "we will post you another."
 
 
-def service(folder, port=0):
-    return Process(["examples.support", f"--port={port}", f"--data={folder}"], folder)
-
-
-@pytest.fixture
-def server(tmp_path):
-    with service(tmp_path) as process:
-        yield process
-
-
-@pytest.fixture
-async def page(server):
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        size = {"width": 800, "height": 780}
-        page, errors = await browser.new_page(viewport=size, device_scale_factor=1.5), []
-        page.on("pageerror", lambda error: errors.append(error))
-        await page.goto(server.url)
-        yield page
-        await browser.close()
-    assert errors == []
-
-
-def sql(folder, statement, *values):
-    with closing(sqlite3.connect(folder / "orders.db")) as db, db:
-        return db.execute(statement, values).fetchall()
-
-
-async def ask(page, prompt, wait=True):
-    await page.get_by_label("Message").fill(prompt)
-    await page.get_by_role("button", name="Send").click()
-    await expect(page.locator(".user").last).to_have_text(prompt)
-    if wait:
-        await expect(page.get_by_role("button", name="Send")).to_be_visible()
-
-
-async def test_the_page_shows_verdicts_and_replaces_a_rejected_answer(page):
-    await ask(page, "Where is order 2001?")  # another customer's
-    await ask(page, "Where is order 1001?", wait=False)
-    await page.wait_for_function("() => log.textContent.includes('guarantee')")
-    await expect(page.locator(".assistant").last).to_have_text("Your desk lamp has been shipped.")
-    await ask(page, "Track order 1001")
-    await ask(page, "Refund order 1002")
-    if path := os.environ.get("AGENTLOOP_SCREENSHOT"):
-        await page.screenshot(path=path)
+async def test_the_page_shows_verdicts_and_replaces_a_rejected_answer(service, tab):
+    await tab.ask("Where is order 1010?")
+    service.model.hold_after = "tomorrow!"
+    await tab.button("Desk lamp (1001)").click()
+    await expect(tab.unfinished).to_contain_text("I guarantee")
+    service.model.go_on.set()
+    await expect(tab.answer).to_have_text("Your desk lamp has been shipped.")
+    await expect(tab.button("Stop")).to_be_hidden()
+    await tab.ask("Track order 1001")
+    await tab.ask("Refund order 1002")
     for _ in "live", "reloaded":
-        verdicts = ["fixable", "ok", "ok", "unfixable", "awaiting approval"]
-        await expect(page.locator(".call b")).to_have_text(verdicts)
-        text = await page.inner_text("#log")
-        assert not any(word in text for word in ("guarantee", "Armchair", "no carrier"))
-        await page.reload()
+        verdicts = ["fixable", "ok", "ok", "unfixable", "ok", "awaiting approval"]
+        await expect(tab.find(".call b")).to_have_text(verdicts)
+        await expect(tab.find(".stop")).to_contain_text("unlikely to help")
+        await expect(tab.page.get_by_role("group", name="Refund $54.00?")).to_contain_text("Kettle")
+        text = await tab.page.inner_text("main")
+        assert not any(word in text for word in ("guarantee", "no carrier"))
+        await tab.page.reload()
 
 
-async def test_markup_stays_text_and_stop_stops(page, tmp_path):
-    sql(tmp_path, "UPDATE orders SET item = ? WHERE id = 1002", MARKUP)
-    await ask(page, "Where is order 1002?")
-    for holder in ".assistant", ".call small":
-        await expect(page.locator(holder)).to_contain_text(MARKUP)
-    assert await page.locator("#log img, .assistant b").count() == 0
+async def test_asking_while_the_backend_is_down_says_what_failed_and_can_be_retried(service, tab):
+    await tab.switch_backend(up=False)
+    await tab.ask("Refund order 1002")
+    assert len(service.model.script.calls) == 1
+    for _ in "live", "reloaded":
+        for words in "backend could not look up order 1002", "later may help", "moved no money":
+            await expect(tab.find(".stop")).to_contain_text(words)
+        await expect(tab.switch).not_to_be_checked()
+        await tab.page.reload()
+    await expect(tab.switch).not_to_be_checked()
+    await tab.switch_backend(up=True)
+    await tab.button("Try again").click()
+    await expect(tab.button("Approve")).to_be_visible()
+    await expect(tab.button("Try again")).to_be_hidden()
 
-    await ask(page, "Returns policy", wait=False)
-    await expect(page.locator(".assistant").last).to_contain_text("You can")
-    await page.get_by_role("button", name="Stop").click()
-    await expect(page.locator(".note")).to_have_text("Stopped.")
-    await ask(page, "Hello")
-    await page.reload()
-    await expect(page.locator(".assistant")).to_contain_text([MARKUP, "no line for “Hello”"])
-    assert "thirty days" not in await page.inner_text("#log")
+
+async def test_a_refund_that_is_approved_while_the_backend_is_down_pays_nothing(service, tab):
+    await tab.ask("Refund order 1002")
+    await tab.switch_backend(up=False)
+    await tab.button("Approve").click()
+    for _ in "live", "reloaded":
+        for words in "backend could not refund order 1002", "later may help", "moved no money":
+            await expect(tab.find(".stop")).to_contain_text(words)
+        await expect(tab.find(".refund")).to_contain_text("Not paid: $54.00")
+        await tab.page.reload()
+    assert service.refunded == []
 
 
-async def test_a_refund_is_denied_and_then_approved_after_a_restart(page, server, tmp_path):
-    status = "SELECT status FROM orders WHERE id = 1002"
-    await ask(page, "Refund order 1002")
-    await page.get_by_role("button", name="Deny").click()
-    await expect(page.locator(".assistant")).to_have_text("All right, I have changed nothing.")
-    await ask(page, "Refund order 1002")
-    server.stop()
-    assert sql(tmp_path, status) == [("delivered",)]
+async def test_an_answer_and_a_waiting_message_carry_on_through_a_reload(service, tab):
+    service.model.hold_after = "thirty"
+    await tab.say("Returns policy")
+    await expect(tab.unfinished).to_contain_text("thirty")
+    await tab.say("Hello")
+    await tab.page.reload()
+    await expect(tab.unfinished).to_have_text("You can send back anything within thirty")
+    await expect(tab.find("#unstored .user")).to_have_text("Hello")
+    service.model.go_on.set()
+    await expect(tab.answer).to_contain_text("no line for “Hello”")
+    said = ["Returns policy", WHOLE_POLICY, "Hello", "no line for"]
+    await expect(tab.page.get_by_role("article")).to_contain_text(said)
+    await expect(tab.page.get_by_role("article")).to_have_count(4)
 
-    with service(tmp_path, server.port):
-        await page.reload()
-        await page.get_by_role("button", name="Approve").click()
-        await expect(page.locator(".assistant").last).to_have_text("Done: $54.00 refunded.")
-    await expect(page.locator(".call b")).to_have_text(["denied", "ok"])
-    assert sql(tmp_path, status) == [("refunded",)]
+
+async def test_an_approved_refund_shows_progress_and_carries_on_through_a_reload(service, tab):
+    service.bank.clear()
+    await tab.ask("Refund order 1002")
+    await tab.button("Approve").click()
+    await expect(tab.find(".call.running")).to_contain_text("Waiting for the bank")
+    await tab.page.reload()
+    await expect(tab.find(".call.running")).to_contain_text("Waiting for the bank")
+    service.bank.set()
+    await expect(tab.answer).to_have_text("Done: $54.00 refunded.")
+    await expect(tab.find(".call b")).to_have_text(["ok", "ok"])
+    assert service.refunded == [1002]
+
+
+async def test_a_stopped_refund_shows_what_the_shop_paid_even_if_that_comes_late(service, tab):
+    service.bank.clear()
+    await tab.ask("Refund order 1002")
+    await tab.button("Approve").click()
+    await expect(tab.find(".call.running")).to_contain_text("Waiting for the bank")
+    await tab.button("Stop").click()
+    await expect(tab.find(".stop")).to_contain_text("moved no money")
+    assert service.refunded == []
+
+    customer = (await tab.page.context.cookies())[0]["value"]
+    chat = await (await tab.page.request.get(tab.page.url.replace("?chat=", "chats/"))).json()
+    key = chat["messages"][-1]["tool_calls"][0]["id"]
+    service.sql("INSERT INTO refunds VALUES (?, 1002, ?)", customer, key)
+    await expect(tab.find(".stop")).to_contain_text("$54.00 was refunded")
+
+
+@pytest.mark.parametrize("paid", [True, False], ids=["after the refund", "during it"])
+async def test_denying_in_a_stale_tab_shows_the_refund(service, tab, paid):
+    await tab.ask("Refund order 1002")
+    stale, watching = await tab.another(), await tab.another()
+    await expect(stale.button("Deny")).to_be_visible()
+    await stale.page.evaluate("Object.defineProperty(document, 'hidden', {value: true})")
+    service.bank.set() if paid else service.bank.clear()
+    await tab.button("Approve").click()
+    await expect(tab.find(".refund")).to_contain_text("Refunded" if paid else "Refunding")
+
+    await stale.button("Deny").click()
+    await expect(stale.notice).to_contain_text("already been answered")
+    service.bank.set()
+    for each in stale, watching:
+        await expect(each.find(".refund")).to_contain_text("Refunded $54.00")
+        await expect(each.button("Deny")).to_have_count(0)
+    assert service.refunded == [1002]
+
+
+@pytest.mark.parametrize("name", ["Send", "Returns policy"])
+async def test_a_double_click_gives_one_answer(service, tab, name):
+    service.model.hold_after = "thirty"
+    await tab.input.fill("Returns policy")
+    await tab.button(name).dblclick()
+    await expect(tab.unfinished).to_contain_text("thirty")
+    for count in 2, 1 if name == "Send" else 2:  # a slow second click, once Stop has appeared
+        await tab.page.mouse.down(click_count=count)
+        await tab.page.mouse.up(click_count=count)
+    service.model.go_on.set()
+    await expect(tab.button("Stop")).to_be_hidden()
+    await tab.page.reload()
+    await expect(tab.answer).to_contain_text(WHOLE_POLICY)
+    await expect(tab.page.get_by_role("article")).to_have_count(2)
+
+
+async def test_a_second_refund_of_an_order_says_that_it_was_already_refunded(service, tab):
+    other = await tab.another(service.url)
+    await other.ask("Refund order 1002")
+    await tab.ask("Refund order 1002")
+    await tab.button("Deny").click()
+    await expect(tab.answer).to_have_text("All right, I have changed nothing.")
+    await expect(tab.button("Stop")).to_be_hidden()
+    await tab.ask("Refund order 1002")
+    await tab.button("Approve").click()
+    await expect(tab.answer).to_have_text("Done: $54.00 refunded.")
+
+    await other.button("Approve").click()  # it was offered before the first was paid
+    await expect(other.answer).to_contain_text("already refunded")
+    await expect(other.find(".refund")).to_contain_text("Not paid")
+    await tab.ask("Refund order 1002")
+    await expect(tab.answer).to_contain_text("already refunded")
+    assert service.refunded == [1002]
+
+
+async def test_a_refund_whose_approval_showed_the_wrong_amount_is_not_paid(service, tab):
+    arguments = {"order_id": 1002, "item": "Kettle", "amount": "$5.40"}
+    service.model.script = ScriptedModel([ToolCall(name="refund", arguments=arguments), "Sorry."])
+    await tab.ask("Refund the kettle")
+    await tab.button("Approve").click()
+    await expect(tab.answer).to_have_text("Sorry.")
+    await expect(tab.find(".refund")).to_contain_text("Not paid")
+    assert service.refunded == []
+
+
+async def test_a_draft_and_the_scroll_position_stay(service, visit):
+    tab, gap = await visit(service.url, viewport=PHONE), "s => s.scrollHeight - s.clientHeight"
+    scroller = tab.find("#scroller")
+    await tab.ask("Returns policy")
+    await tab.ask("Returns policy, again")
+    await tab.input.fill("Half a thought")
+    service.model.hold_after = "tomorrow!"
+    await tab.button("Where is order 1001?").click()
+    await expect(tab.unfinished).to_be_in_viewport(ratio=1)
+    assert await scroller.evaluate(gap) > 100
+
+    await scroller.evaluate("s => s.scrollTop = 40")
+    service.model.go_on.set()
+    await expect(tab.answer).to_have_text("Your desk lamp has been shipped.")
+    await expect(tab.button("Stop")).to_be_hidden()
+    assert await scroller.evaluate("s => s.scrollTop") == 40
+    await expect(tab.input).to_have_value("Half a thought")
+    await expect(tab.input).to_be_focused()
+
+
+async def test_markup_stays_text_and_stop_stops(service, tab):
+    service.sql("UPDATE orders SET item = ? WHERE id = 1002", MARKUP)
+    await tab.ask(MARKUP)
+    await tab.ask("I want a refund")
+    await tab.button(f"{MARKUP} (1002)").click()
+    for holder in ".user", ".assistant", ".call small", ".call code", ".refund", "#chats a":
+        await expect(tab.find(holder).filter(has_text=MARKUP).first).to_be_visible()
+    assert await tab.find("img, b:text-is('bold')").count() == 0
+
+    service.model.hold_after = "can"
+    await tab.say("Returns policy")
+    await expect(tab.unfinished).to_have_text("You can")
+    await tab.button("Stop").click()
+    await expect(tab.input).to_be_focused()
+    for _ in "live", "reloaded":
+        await expect(tab.find(".stop")).to_contain_text("cancelled")
+        await expect(tab.answer).to_have_text("You can")
+        await tab.page.reload()
+
+
+async def test_a_refused_message_says_why_and_stays_in_the_input(tab):
+    await tab.input.fill(text := "a" * 200_001)
+    await tab.input.press("Enter")
+    await expect(tab.notice).to_contain_text("Not sent")
+    await expect(tab.notice).to_contain_text("the limit is 200,000")
+    assert await tab.input.input_value() == text
+
+
+async def test_conversations_are_listed_and_belong_to_their_visitor(service, tab, visit):
+    await tab.ask("Refund order 1002")
+    first = tab.page.url
+    await tab.page.get_by_role("link", name="New chat").click()
+    await expect(tab.find("#welcome")).to_be_visible()
+    await tab.ask("Hello")
+    await expect(tab.find("#chats a")).to_have_text(
+        ["Hello", "Refund order 1002Needs your approval"]
+    )
+    await tab.page.get_by_role("link", name="Refund order 1002").click()
+    approval = await tab.button("Approve").get_attribute("data-resume")
+
+    stranger, path = await visit(first), f"{service.url}/chats/{first.partition('=')[2]}"
+    await stranger.switch_backend(up=False)
+    await expect(stranger.find("#chats a, #log *")).to_have_count(0)
+    request, as_json = stranger.page.request, {"content-type": "application/json"}
+    assert (await request.post(f"{path}/resume", data=approval, headers=as_json)).status == 409
+    assert (await request.get(f"{path}/events")).status == 204
+    assert (await service.http.get(path)).status_code == 401
+    assert service.refunded == []
+
+    await tab.button("Approve").click()
+    await expect(tab.answer).to_have_text("Done: $54.00 refunded.")
+    await stranger.switch_backend(up=True)
+    await stranger.ask("Where is order 1002?")
+    await expect(stranger.answer).to_have_text("Your kettle has been delivered.")
+
+
+async def test_a_refund_needs_only_a_keyboard_and_the_log_announces_each_entry_once(tab):
+    keyboard = tab.page.keyboard
+    await expect(tab.input).to_be_focused()
+    await tab.ask("I want a refund")
+    await tab.find("#log > *").first.evaluate("node => node.seen = true")
+    await tab.say("1002 please")  # a typed answer to the question
+    await expect(tab.button("Approve")).to_be_visible()
+    await expect(tab.button("Stop")).to_be_hidden()
+    for _ in range(await tab.find("#suggestions button").count() + 2):
+        await keyboard.press("Shift+Tab")
+    await expect(tab.button("Approve")).to_be_focused()
+    await expect(tab.button("Approve")).to_have_css("outline-style", "solid")
+    await keyboard.press("Enter")
+    await expect(tab.input).to_be_focused()
+    log = tab.page.get_by_role("log")
+    await expect(log.get_by_role("article", name="Assistant").last).to_contain_text("refunded")
+    await expect(log.get_by_role("article", name="You")).to_have_text(
+        ["I want a refund", "1002 please"]
+    )
+    assert await tab.find("#log > *").first.evaluate("node => node.seen")
+    await tab.switch.press("Space")
+    await expect(tab.switch).not_to_be_checked()
+
+
+async def test_contrast_and_targets_meet_wcag_aa_at_each_width_and_in_each_theme(service, visit):
+    tab = await visit(service.url, device_scale_factor=1.5 if PICTURE else 1)
+    measure = Path(__file__).with_name("measure.js").read_text()
+    found = [await tab.page.evaluate(measure)]
+    await tab.ask("Where is order 1010?")
+    await tab.page.goto(service.url)
+    await tab.ask("Refund order 1002")
+    await tab.button("Approve").click()
+    await expect(tab.answer).to_contain_text("Done")
+    await tab.switch_backend(up=False)
+    await tab.ask("Where is order 1001?")
+    if PICTURE:
+        await tab.page.screenshot(path=PICTURE)
+    found.append(await tab.page.evaluate(measure))
+    await tab.switch_backend(up=True)
+    await tab.ask("Refund order 1010")
+    found.append(await tab.page.evaluate(measure))
+    await tab.ask("1003")
+    await tab.page.route("**/messages", lambda route: route.abort())
+    await tab.button("Returns policy").click()
+    await expect(tab.notice).to_contain_text("Not sent")
+
+    for size in DESKTOP, {"width": 320, "height": 640}:
+        await tab.page.set_viewport_size(size)
+        if size != DESKTOP:
+            await tab.button("Chats").click()
+            await expect(tab.page.get_by_role("link", name="New chat")).to_be_visible()
+        for theme in "light", "dark":
+            await tab.page.emulate_media(color_scheme=theme)
+            found.append(await tab.page.evaluate(measure))
+    for name, least in {"text": 4.5, "edges": 3, "targets": 44, "room": 0}.items():
+        worst = min(each for measured in found for each in measured[name])
+        assert worst[0] >= least, worst

@@ -1,128 +1,142 @@
-// All text reaches the page through textContent, so markup from a model or a tool stays text.
+// Keeps the page in step with the server. The conversation is drawn from the stored transcript,
+// and events add only what is not stored yet. So a reload, or a second tab, shows the same chat.
+import { draw, openQuestion, scrollToEnd } from "./view.js";
+
+const POLL_MS = 2000;
 const $ = (selector) => document.querySelector(selector);
-const log = $("#log");
-const calls = new Map();
-let draft = null; // the reply that is being streamed
-let running = null; // aborts the request under way
+const input = $("#message");
 
-if (!location.hash) history.replaceState(null, "", `#${crypto.randomUUID()}`);
-const chat = `chats/${encodeURIComponent(location.hash.slice(1))}`;
+const given = new URLSearchParams(location.search).get("chat") ?? "";
+const id = /^[\w-]{1,64}$/.test(given) ? given : crypto.getRandomValues(new Uint32Array(2)).join("");
+const chatPath = `chats/${id}`;
+history.replaceState(null, "", `?chat=${id}`);
 
-function add(parent, tag, className, text = "") {
-  return parent.appendChild(Object.assign(document.createElement(tag), { className, textContent: text }));
+const state = {
+  id,
+  account: null, // the list of conversations, the switch and the refunds that were paid
+  overview: null, // this conversation's row in that list
+  chat: { messages: [], waiting: [] },
+  reply: "", // the text that the model is writing
+  rewriting: false, // whether its last attempt was discarded
+  progress: new Map(), // by call id
+  readError: "",
+  postError: "",
+};
+
+function change(changes) {
+  draw(Object.assign(state, changes));
 }
 
-const note = (text) => add(log, "div", "note", text);
+async function request(path, options) {
+  const response = await fetch(path, options).catch(() => null);
+  if (!response) throw new Error("The server cannot be reached.");
+  if (response.ok) return response.json();
+  const { detail = `The server answered with status ${response.status}.` } = await response.json().catch(() => ({}));
+  throw new Error(Array.isArray(detail) ? `It was refused: ${detail[0].msg}.` : detail);
+}
 
-function showCall({ id, name, arguments: given, outcome = "running", result }) {
-  if (!calls.has(id)) calls.set(id, add(log, "div", ""));
-  const row = calls.get(id);
-  row.className = `call ${outcome}`;
-  row.replaceChildren();
-  const listed = Object.entries(given).map(([key, value]) => `${key}=${JSON.stringify(value)}`);
-  add(row, "code", "", `${name}(${listed.join(", ")})`);
-  add(row, "b", "", outcome.replace("_", " "));
-  if (result) add(row, "small", "", result);
-  if (outcome === "awaiting_approval") {
-    add(row, "button", "primary", "Approve").onclick = () => run("decisions", { call_id: id, approved: true });
-    add(row, "button", "", "Deny").onclick = () => run("decisions", { call_id: id, approved: false });
+// Reading
+
+const get = (path) => request(path, { signal: AbortSignal.timeout(15_000) });
+let reading = Promise.resolve();
+let chatIsStale = true;
+
+// The list comes first: if it says that the run is over, the transcript after it is complete.
+async function read() {
+  try {
+    const account = await get("account");
+    const overview = account.chats.find((chat) => chat.id === id);
+    const changed = chatIsStale || JSON.stringify(overview) !== JSON.stringify(state.overview);
+    chatIsStale = false;
+    change({ account, overview, chat: changed ? await get(chatPath) : state.chat, readError: "" });
+    if (overview?.running) follow();
+  } catch (error) {
+    chatIsStale = true;
+    change({ readError: error.message });
   }
 }
 
-function handle(event) {
-  switch (event.type) {
-    case "step_started":
-      draft = null;
-      break;
-    case "text_delta":
-      (draft ??= add(log, "div", "assistant")).append(event.text);
-      break;
-    case "discarded":
-      draft?.remove();
-      draft = null;
-      note(event.reason === "rejected" ? "A draft failed a check, and was replaced." : "A reply was cut off.");
-      break;
-    case "tool_started":
-    case "tool_finished":
-      showCall(event.call);
-      break;
-    case "run_finished": {
-      const { pending, stop_reason: reason } = event.result;
-      for (const call of pending) showCall({ ...call, outcome: "awaiting_approval" });
-      if (reason !== "completed" && !pending.length) note(`The run ended early: ${reason.replaceAll("_", " ")}.`);
-      break;
-    }
-    case "error":
-      note(event.detail);
-  }
-  log.scrollTop = log.scrollHeight;
+// Reads take turns, so an old answer never replaces a newer one. A burst of events shares one.
+function refresh() {
+  chatIsStale = true;
+  reading = reading.then(() => chatIsStale && read());
 }
 
-async function* eventsOf(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  for (let read; !(read = await reader.read()).done; ) {
-    const lines = (rest + read.value).split("\n");
-    rest = lines.pop();
-    for (const line of lines) if (line.startsWith("data: ")) yield JSON.parse(line.slice(6));
-  }
+// This notices what another tab or device does, and a server that has come back.
+async function poll() {
+  if (!document.hidden || !state.account) await (reading = reading.then(read));
+  setTimeout(poll, POLL_MS);
 }
 
-async function checked(request) {
-  const response = await request;
-  if (response.ok) return response;
-  const { detail } = await response.json();
-  throw new Error(detail[0]?.msg ?? detail); // a 422 lists its problems
+let source = null;
+
+// It replays the run from its first event, and reconnects by itself if the connection drops.
+function follow() {
+  if (source && source.readyState !== EventSource.CLOSED) return;
+  source = new EventSource(`${chatPath}/events`);
+  const on = (type, handle) => source.addEventListener(type, ({ data }) => data && handle(JSON.parse(data)));
+
+  change({ reply: "", rewriting: false });
+  on("step_started", () => change({ reply: "" }));
+  on("text_delta", ({ text }) => change({ reply: state.reply + text }));
+  on("discarded", () => change({ reply: "", rewriting: true }));
+  on("tool_progress", ({ call, data }) => change({ progress: state.progress.set(call.id, data) }));
+  for (const type of ["run_finished", "error"]) on(type, () => source.close());
+  for (const type of ["step_started", "tool_started", "tool_finished", "run_finished", "error"]) on(type, refresh);
 }
 
-function setRunning(controller) {
-  running = controller;
-  $("#stop").hidden = !running;
-  $("#send").hidden = !!running;
-  for (const button of document.querySelectorAll("nav button, .call button")) button.disabled = !!running;
-}
+// Writing
 
-async function run(route, body) {
-  setRunning(new AbortController());
-  draft = null;
+const posting = new Set();
+
+// Returns whether the server took it. Nothing is drawn until the server has it.
+async function post(path, body = {}) {
+  if (posting.has(path)) return false;
+  posting.add(path);
+  change({ postError: "" });
   try {
     const headers = { "content-type": "application/json" };
-    const options = { method: "POST", headers, body: JSON.stringify(body), signal: running.signal };
-    for await (const event of eventsOf(await checked(fetch(`${chat}/${route}`, options)))) handle(event);
+    await request(path, { method: "POST", headers, body: JSON.stringify(body) });
+    return true;
   } catch (error) {
-    // Closing the connection is what cancels the run.
-    note(error.name === "AbortError" ? "Stopped." : error.message);
-    for (const badge of log.querySelectorAll(".running b")) badge.textContent = "outcome unknown";
-    if (error.name !== "AbortError") $("input").value ||= body.prompt ?? "";
+    change({ postError: `Not sent. ${error.message}` });
+    return false;
+  } finally {
+    posting.delete(path);
+    refresh();
   }
-  setRunning(null);
-  log.scrollTop = log.scrollHeight;
 }
 
-function send(prompt) {
-  if (running || !prompt.trim()) return;
-  $("input").value = "";
-  add(log, "div", "user", prompt);
-  run("messages", { prompt });
+// Given an open question, the text is its answer.
+function say(text, question) {
+  scrollToEnd();
+  if (question) return post(`${chatPath}/resume`, { results: { [question.id]: text } });
+  return post(`${chatPath}/messages`, { prompt: text });
 }
 
-async function load() {
-  const { model, messages } = await (await checked(fetch(chat))).json();
-  $("#model").textContent = model ?? "scripted model, real tools";
-  for (const { role, content, tool_calls = [] } of messages) {
-    if (content) add(log, "div", role, content);
-    tool_calls.forEach(showCall);
-  }
-  log.scrollTop = log.scrollHeight;
-}
-
-const loaded = load().catch((error) => note(error.message));
-$("form").onsubmit = (event) => {
+$("form").onsubmit = async (event) => {
   event.preventDefault();
-  loaded.then(() => send($("input").value));
+  const text = input.value;
+  if (!text.trim()) return;
+  const sent = await say(text, openQuestion(state));
+  if (sent && input.value.startsWith(text)) input.value = input.value.slice(text.length); // keep what was typed since
 };
-$("#stop").onclick = () => running?.abort();
-for (const button of document.querySelectorAll("nav button")) {
-  button.onclick = () => loaded.then(() => send(button.textContent));
-}
-onhashchange = () => location.reload();
+
+$("main").onclick = (event) => {
+  const button = event.target.closest("button");
+  if (!button) return;
+  input.focus();
+  // The second half of a double click may land on a button that has only just appeared.
+  if (event.detail > 1) event.preventDefault();
+  else if (button.matches("#suggestions *")) say(button.textContent);
+  else if (button.matches("#stop")) post(`${chatPath}/cancel`);
+  else if (button.dataset.resume) post(`${chatPath}/resume`, JSON.parse(button.dataset.resume));
+};
+
+$("#backend").onclick = (event) => {
+  event.preventDefault(); // it moves when the server says so
+  post("backend", { up: !state.account?.backend_up });
+};
+
+document.onvisibilitychange = refresh;
+poll();
