@@ -7,7 +7,6 @@ import asyncio
 import sqlite3
 from collections.abc import Awaitable, Callable
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -23,7 +22,7 @@ def open_sqlite(path: Path, schema: str) -> Query:
 
     with closing(sqlite3.connect(path)) as db:
         db.executescript(schema)
-    return partial(asyncio.to_thread, query)
+    return lambda *arguments: asyncio.to_thread(query, *arguments)
 
 
 def open_postgres(url: str, schema: str) -> Query:
@@ -35,4 +34,4 @@ def open_postgres(url: str, schema: str) -> Query:
             return cursor.fetchall() if cursor.description else []
 
     query(f"SELECT pg_advisory_xact_lock(hashtext('shop')); {schema}")  # workers start together
-    return partial(asyncio.to_thread, query)
+    return lambda *arguments: asyncio.to_thread(query, *arguments)

@@ -23,7 +23,6 @@ async def test_the_page_shows_verdicts_and_replaces_a_rejected_answer(service, t
     await expect(tab.unfinished).to_contain_text("I guarantee")
     service.model.go_on.set()
     await expect(tab.answer).to_have_text("Your desk lamp has been shipped.")
-    await expect(tab.button("Stop")).to_be_hidden()
     await tab.ask("Track order 1001")
     await tab.ask("Refund order 1002")
     for _ in "live", "reloaded":
@@ -102,7 +101,7 @@ async def test_a_stopped_refund_shows_what_the_shop_paid_even_if_that_comes_late
     assert service.refunded == []
 
     customer = (await tab.page.context.cookies())[0]["value"]
-    chat = await (await tab.page.request.get(tab.page.url.replace("?chat=", "chats/"))).json()
+    chat = await tab.get(tab.page.url.replace("?chat=", "chats/"))
     key = chat["messages"][-1]["tool_calls"][0]["id"]
     service.sql("INSERT INTO refunds VALUES (?, 1002, ?)", customer, key)
     await expect(tab.find(".stop")).to_contain_text("$54.00 was refunded")
@@ -137,7 +136,7 @@ async def test_a_double_click_gives_one_answer(service, tab, name):
         await tab.page.mouse.down(click_count=count)
         await tab.page.mouse.up(click_count=count)
     service.model.go_on.set()
-    await expect(tab.button("Stop")).to_be_hidden()
+    await tab.idle()
     await tab.page.reload()
     await expect(tab.answer).to_contain_text(WHOLE_POLICY)
     await expect(tab.page.get_by_role("article")).to_have_count(2)
@@ -149,7 +148,6 @@ async def test_a_second_refund_of_an_order_says_that_it_was_already_refunded(ser
     await tab.ask("Refund order 1002")
     await tab.button("Deny").click()
     await expect(tab.answer).to_have_text("All right, I have changed nothing.")
-    await expect(tab.button("Stop")).to_be_hidden()
     await tab.ask("Refund order 1002")
     await tab.button("Approve").click()
     await expect(tab.answer).to_have_text("Done: $54.00 refunded.")
@@ -197,6 +195,7 @@ async def test_markup_stays_text_and_stop_stops(service, tab):
     await tab.ask(MARKUP)
     await tab.ask("I want a refund")
     await tab.button(f"{MARKUP} (1002)").click()
+    await expect(tab.button("Approve")).to_be_visible()
     for holder in ".user", ".assistant", ".call small", ".call code", ".refund", "#chats a":
         await expect(tab.find(holder).filter(has_text=MARKUP).first).to_be_visible()
     assert await tab.find("img, b:text-is('bold')").count() == 0
@@ -253,9 +252,9 @@ async def test_a_refund_needs_only_a_keyboard_and_the_log_announces_each_entry_o
     await expect(tab.input).to_be_focused()
     await tab.ask("I want a refund")
     await tab.find("#log > *").first.evaluate("node => node.seen = true")
+    await expect(tab.button("Kettle (1002)")).to_be_visible()
     await tab.say("1002 please")  # a typed answer to the question
     await expect(tab.button("Approve")).to_be_visible()
-    await expect(tab.button("Stop")).to_be_hidden()
     for _ in range(await tab.find("#suggestions button").count() + 2):
         await keyboard.press("Shift+Tab")
     await expect(tab.button("Approve")).to_be_focused()
@@ -289,7 +288,8 @@ async def test_contrast_and_targets_meet_wcag_aa_at_each_width_and_in_each_theme
     await tab.switch_backend(up=True)
     await tab.ask("Refund order 1010")
     found.append(await tab.page.evaluate(measure))
-    await tab.ask("1003")
+    await tab.say("1003")
+    await expect(tab.button("Approve")).to_be_visible()
     await tab.page.route("**/messages", lambda route: route.abort())
     await tab.button("Returns policy").click()
     await expect(tab.notice).to_contain_text("Not sent")

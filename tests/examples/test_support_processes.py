@@ -29,6 +29,7 @@ async def test_nothing_is_sent_while_the_server_is_down_and_an_approval_outlasts
     with command(tmp_path) as first:
         tab = await visit(first.url)
         await tab.ask("Refund order 1002")
+        await expect(tab.button("Approve")).to_be_visible()
         first.stop()
     await tab.input.fill("Hello")
     for name in "Send", "Send", "Approve":
@@ -41,6 +42,7 @@ async def test_nothing_is_sent_while_the_server_is_down_and_an_approval_outlasts
     with command(tmp_path, port=first.port):
         await tab.button("Approve").click()
         await expect(tab.answer).to_have_text("Done: $54.00 refunded.")
+        await tab.idle()
         await tab.button("Send").click()
         await expect(tab.find("#log .user")).to_have_text(["Refund order 1002", "Hello"])
         await expect(tab.notice).to_be_empty()

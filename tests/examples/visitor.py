@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import sqlite3
 from contextlib import closing
+from urllib.parse import urljoin
 
 import pytest
 from playwright.async_api import expect
@@ -38,10 +39,21 @@ class Tab:
 
     async def ask(self, text):
         """Say it, and wait for its run to end."""
+        await self.idle()
         before = await self.find("#log .user").count()
         await self.say(text)
         await expect(self.find("#log .user").nth(before)).to_have_text(text)
+        await self.idle()
+
+    async def idle(self):
+        account = urljoin(self.page.url, "account")
+        async with asyncio.timeout(PATIENCE):
+            while any(chat["running"] for chat in (await self.get(account))["chats"]):
+                pass
         await expect(self.button("Stop")).to_be_hidden()
+
+    async def get(self, url):
+        return await (await self.page.request.get(url)).json()
 
     async def switch_backend(self, up):
         await self.switch.click()

@@ -43,11 +43,12 @@ let chatIsStale = true;
 
 // The list comes first: if it says that the run is over, the transcript after it is complete.
 async function read() {
+  const wasStale = chatIsStale;
+  chatIsStale = false;
   try {
     const account = await get("account");
     const overview = account.chats.find((chat) => chat.id === id);
-    const changed = chatIsStale || JSON.stringify(overview) !== JSON.stringify(state.overview);
-    chatIsStale = false;
+    const changed = wasStale || JSON.stringify(overview) !== JSON.stringify(state.overview);
     change({ account, overview, chat: changed ? await get(chatPath) : state.chat, readError: "" });
     if (overview?.running) follow();
   } catch (error) {

@@ -42,7 +42,7 @@ function bubble(role, text) {
   return element("div", { class: role, role: "article", "aria-label": role === "user" ? "You" : "Assistant" }, text);
 }
 
-// A click posts `body` to the resume route.
+// A click posts `body` to the resume route, which is refused while a run is going.
 function resumeButton(label, body, kind = "") {
   return element("button", { class: kind, "data-resume": JSON.stringify(body) }, label);
 }
@@ -62,7 +62,7 @@ function callRow(call, state) {
     { class: `call ${outcome}` },
     element("code", {}, `${call.name}(${listed.join(", ")})`),
     element("b", {}, outcome.replace("_", " ")),
-    detail && element("small", {}, detail),
+    detail && element("small", { "aria-hidden": outcome === "ok" }, detail), // raw JSON is no use read aloud
   );
 }
 
@@ -78,21 +78,21 @@ function refundCard(call, state) {
   if (outcome === "awaiting_approval") {
     const approve = resumeButton("Approve", { approvals: { [id]: true } }, "primary");
     const deny = resumeButton("Deny", { approvals: { [id]: false } });
-    return card(`refund ${outcome}`, `Refund ${amount}?`, order, [approve, deny]);
+    return card(`refund ${outcome}`, `Refund ${amount}?`, order, state.overview?.running ? [] : [approve, deny]);
   }
   if (isPaid(call, state)) return card("refund ok", `Refunded ${amount}`, order, []);
   const going = outcome === "running" && state.overview?.running;
   return card("refund", `${going ? "Refunding" : "Not paid:"} ${amount}`, order, []);
 }
 
-function questionNodes({ id, outcome, result, arguments: { question, choices } }) {
+function questionNodes({ id, outcome, result, arguments: { question, choices } }, state) {
   if (outcome !== "awaiting_result") return [bubble("assistant", question), result && bubble("user", result)];
   const buttons = choices.map((choice) => resumeButton(choice, { results: { [id]: choice } }));
-  return [card(outcome, question, "", buttons)];
+  return [card(outcome, question, "", state.overview?.running ? [] : buttons)];
 }
 
 function callNodes(call, state) {
-  if (call.external) return questionNodes(call);
+  if (call.external) return questionNodes(call, state);
   return [callRow(call, state), call.name === "refund" && refundCard(call, state)];
 }
 
@@ -136,7 +136,8 @@ function unstoredNodes({ overview, chat, reply, rewriting }) {
 function chatLink({ id, title, running, stop_reason }, state) {
   const status = running ? "Working…" : STATUSES[stop_reason];
   const attributes = { href: `?chat=${encodeURIComponent(id)}`, "aria-current": id === state.id && "page" };
-  return element("li", {}, element("a", attributes, element("span", {}, title), status && element("small", {}, status)));
+  const link = element("a", attributes, element("span", {}, title), status && element("small", {}, status));
+  return element("li", {}, link);
 }
 
 export function openQuestion(state) {
