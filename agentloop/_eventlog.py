@@ -124,7 +124,7 @@ class EventLog:
         self._heard, self._read = _ABSENT, 0 if streamed else _ABSENT
         self._waiters: list[asyncio.Future[None]] = []
         self._listening: tuple[asyncio.Task[None], anyio.CancelScope] | None = None
-        self._listener_error: Exception | None = None
+        self._listener_error: BaseException | None = None
         self._reply: anyio.CancelScope | None = None
         self._overdue = False
 
@@ -219,9 +219,12 @@ class EventLog:
         while self._end - self._read >= MAX_LAG:
             await self.change()
         if self._events:
-            done = min(self._heard, self._read, self._end)
-            del self._events[: done - self._first]
-            self._first = done
+            self.forget_read()
+
+    def forget_read(self) -> None:
+        done = min(self._heard, self._read, self._end)
+        del self._events[: done - self._first]
+        self._first = done
 
     def take(self) -> Event | None:
         """The stream's next event, if it is there already."""
@@ -309,7 +312,7 @@ class EventLog:
                     self._heard += count
                     if self._waiters:
                         self.wake()
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:  # not the scope's, which ends there
             self._listener_error = error
             if self._reply:
                 self._reply.cancel()

@@ -19,6 +19,7 @@ from agentloop._loop.plan import Step
 from agentloop._loop.settings import Settings
 from agentloop._retry.answers import Accepted, ask, judge
 from agentloop._tools import outcomes
+from agentloop._tools.executor import ToolExecutor
 from agentloop._tools.repair import repair_calls
 from agentloop._tools.tool import Tool
 from agentloop._types.calls import CallArgs, Reply, attempt_of, name_of
@@ -95,7 +96,9 @@ class Asker:
         """Prepare an earlier step's request again, to learn which tools it may use now."""
         await self._prepare(self._call_args.replace(messages=without_blanks(messages)))
 
-    async def ask(self, history: History, context: Callable[[], Context]) -> Calls | Answer | Retry:
+    async def ask(
+        self, history: History, context: Callable[[], Context], executor: Callable[[], ToolExecutor]
+    ) -> Calls | Answer | Retry:
         try:
             reply = await self._generate(history.closed, context)
         except ModelError as error:
@@ -116,7 +119,7 @@ class Asker:
             )
         may_run = self.tools if self._tools_allowed and not message.cut_short else {}
         message = repair_calls(history.with_unique_ids(message), may_run)
-        message, settled = await hold_calls(message, may_run, context)
+        message, settled = await hold_calls(message, may_run, context, executor)
         reply = reply if message is reply.message else replace(reply, message=message)
         return Calls(reply, self.step(message, settled))
 

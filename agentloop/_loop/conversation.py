@@ -30,7 +30,7 @@ from agentloop._types.calls import Reply
 from agentloop._types.content import Content
 from agentloop._types.context import Context, RunDepsT
 from agentloop._types.events import RunFinished
-from agentloop._types.exceptions import AgentLoopError, ConversationBusy
+from agentloop._types.exceptions import AgentLoopError, ConversationBusy, RunStopped
 from agentloop._types.messages import Message, ToolCall, ToolResultMessage, UserMessage
 from agentloop._types.results import OutputT, RunResult
 from agentloop._types.stops import StopReason
@@ -242,7 +242,10 @@ class Conversation(Generic[OutputT, RunDepsT]):
         finally:
             if events.begun or not events.closed:
                 handle.task.add_done_callback(_log_failure)
-        return events.begun or (await handle.result()).run_id
+        if not events.begun:  # it raised, or was stopped before its prompt could be stored
+            result = await handle.result()
+            raise self._annotated(RunStopped(result.stop_reason, result.error))
+        return events.begun
 
     def follow(
         self, after: str | None = None, *, partial_output: bool = False
@@ -267,7 +270,7 @@ class Conversation(Generic[OutputT, RunDepsT]):
             await self.load()
         context = self._current.context() if self._current and self._live else Context()
         context = context if deps is None else replace(context, deps=deps)
-        await self._team.check_prompt(message.content, context, self._history.agent)
+        await self._team.check_prompt(message.content, context, self._history.next_agent)
         return await relay.send(Sent(message))
 
     async def waiting_messages(self) -> tuple[UserMessage, ...]:

@@ -226,8 +226,9 @@ class Follower(EventStream[OutputT]):
             text = text if isinstance(messages[-1], ToolResultMessage) else last_text(messages)
             output = record.output[0] if record.output else text
             with suppress(ValueError):  # the agent's output type has changed since
-                if final := final_result(messages[-1], agent.tools):
-                    output = agent.tools[final.tool]._returns.restore(final.content, record.output)
+                tools = self._team.last_to_act(messages).tools
+                if final := final_result(messages[-1], tools):
+                    output = tools[final.tool]._returns.restore(final.content, record.output)
                 elif agent.read_output and not record.output:
                     output = agent.read_output(text)
         return RunResult(

@@ -16,7 +16,7 @@ from agentloop._eventlog import EventLog
 from agentloop._loop.cursor import Cursor, parse_cursor
 from agentloop._loop.partial_output import PartialOutputs
 from agentloop._redaction import describe
-from agentloop._types.events import Event, RunFinished, StepStarted
+from agentloop._types.events import Event, RunFinished, StepStarted, ToolProgress
 from agentloop._types.results import OutputT, RunResult
 
 T = TypeVar("T")
@@ -90,12 +90,15 @@ class EventStream(Generic[OutputT]):
     @property
     def cursor(self) -> str:
         """Stands for the last event yielded, in `follow(after=)`. It is empty before the first."""
+        self._count()
+        return str(self._cursor or "")
+
+    def _count(self) -> None:
         if self._handle and self._uncounted:
             self._cursor = self._cursor or parse_cursor(self._handle.events.origin or "")
             for event in self._uncounted:
                 self._cursor.advance(event)
             self._uncounted.clear()
-        return str(self._cursor or "")
 
     @property
     def result(self) -> RunResult[OutputT]:
@@ -132,8 +135,10 @@ class EventStream(Generic[OutputT]):
                 self._held_back = event if output else None
                 if output:
                     return output
-            if type(event) is StepStarted:  # nothing before it counts
+            if (kind := type(event)) is StepStarted:  # nothing before it counts
                 self._uncounted.clear()
+            elif kind is ToolProgress:  # there is no bound on how many a step has
+                self._count()
             self._uncounted.append(event)
             return event
         await asyncio.wait((self._handle.task,))

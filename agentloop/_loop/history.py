@@ -162,6 +162,11 @@ class History:
             ]
         )
 
+    @property
+    def next_agent(self) -> str | None:
+        """The agent that the next message reaches, even if its handoff is in the open step."""
+        return (handed_to([self.step_results()]) if self.is_open else None) or self.agent
+
     def usage(self, *, without: str | None = None) -> Usage:
         return sum((run.usage for run in self.runs.values() if run.id != without), Usage())
 
@@ -295,3 +300,9 @@ class History:
             self.closed.append(results := self.step_results())
             for each in reversed(results.results):
                 self.agent = each.handoff or self.agent
+
+
+def handed_to(messages: Sequence[Message]) -> str | None:
+    """The agent of the latest handoff. Of several in one step, the first counts."""
+    steps = (message for message in reversed(messages) if isinstance(message, ToolResultMessage))
+    return next((each.handoff for step in steps for each in step.results if each.handoff), None)

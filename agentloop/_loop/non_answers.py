@@ -45,11 +45,13 @@ def is_missing_answer(reply: Reply, history: Sequence[Message]) -> bool:
 
 
 def last_text(history: Sequence[Message]) -> str:
-    """The latest thing that the model has said to the user since the user's last message."""
+    """The latest thing that the model has said in full since the user's last message."""
     for message in reversed(history):
         if isinstance(message, UserMessage) and not message.internal:
             break
-        if isinstance(message, AssistantMessage) and not message.internal and message.text.strip():
+        if not isinstance(message, AssistantMessage) or message.internal or message.cut_short:
+            continue
+        if message.text.strip():
             return message.text
     return ""
 

@@ -73,6 +73,7 @@ def first_record(history: History, request: RunRequest) -> RunRecord:
         seconds=0,
         prompted=False,
         called_tools=bool(resuming and cancelled and last and last.called_tools),
+        output=last.output if resuming and last else (),
     )
 
 

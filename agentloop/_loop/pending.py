@@ -72,7 +72,7 @@ class Answers:
         results = {}
         for call in filter(self.uses, history.pending):
             tool = declared.get(call.name)
-            if (tool is None and prepared) or (call.external and not (tool and tool.external)):
+            if (tool is None and prepared) or call.external != bool(tool and tool.external):
                 raise CannotResume(
                     f"Call {call.id!r:.80} cannot be answered in this run, because the agent "
                     f"or its prepare does not offer the tool {call.name!r:.80}. The call is still "
@@ -93,18 +93,22 @@ class Answers:
 
 
 async def hold_calls(
-    message: AssistantMessage, tools: Mapping[str, Tool], context: Callable[[], Context]
+    message: AssistantMessage,
+    tools: Mapping[str, Tool],
+    context: Callable[[], Context],
+    executor: Callable[[], ToolExecutor],
 ) -> tuple[AssistantMessage, dict[str, ToolFinished]]:
     """Mark the calls that must wait. The mark is stored with them, so it is decided once.
 
-    Also returns the outcomes of calls that nobody need see: duplicates, and held calls with
-    invalid arguments. Those fail now, because a second validation might let them through.
+    Also returns the outcomes of calls that nobody need see: duplicates, and held calls with a
+    withdrawn tool or invalid arguments, which a second validation might let through.
     """
     calls, settled = [], _duplicates(message.tool_calls, tools)
     for call in message.tool_calls:
         tool = None if call.id in settled else tools.get(call.name)
-        may_wait = tool is not None and (tool.needs_approval or tool.external)
-        held = await _must_wait(tool, call, context()) if may_wait else False
+        held: bool | ToolFinished = False
+        if tool is not None and (tool.needs_approval or tool.external):
+            held = executor().refusal(call) or await _must_wait(tool, call, context())
         if isinstance(held, ToolFinished):
             settled[call.id], held = held, False
         external = held and tool is not None and tool.external
@@ -146,7 +150,7 @@ async def reopen(
 
 def _duplicates(calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> dict[str, ToolFinished]:
     """Identical calls of an `idempotent=False` tool in one reply run once, as does a handoff."""
-    found, seen, handed_over = {}, list[tuple[str, object]](), False
+    found, seen, handed_over = {}, list[tuple[str, object, object]](), False
     for call in calls if len(calls) > 1 else ():
         tool = tools.get(call.name)
         if tool and tool._handoff and call.malformed is None:
@@ -155,10 +159,12 @@ def _duplicates(calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> dict[st
             handed_over = True
         elif tool and tool.idempotent is False and call.malformed is None:
             with suppress(Exception):  # invalid arguments are reported when the call is executed
-                if (identity := (call.name, tool._validate(call.arguments))) in seen:
+                # Validation can make equal arguments differ, as with a default of uuid4().
+                sent, valid = call.arguments, tool._validate(call.arguments)
+                if any(n == call.name and (s == sent or v == valid) for n, s, v in seen):
                     found[call.id] = outcomes.skipped(call, _DUPLICATE)
                 else:
-                    seen.append(identity)
+                    seen.append((call.name, sent, valid))
     return found
 
 

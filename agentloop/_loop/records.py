@@ -14,9 +14,9 @@ from dataclasses import asdict
 from typing import Any
 
 from agentloop._loop.history import Approved, Entry, History, Rewind, RunRecord
+from agentloop._tools.result_content import json_copy
 from agentloop._types.exceptions import StoreError
 from agentloop._types.messages import ToolResult
-from agentloop._types.results import jsonable
 from agentloop._types.serialise import (
     message_from_dict,
     message_to_dict,
@@ -91,7 +91,7 @@ def _decode(data: dict[str, Any]) -> Entry:
 def _run_to_dict(run: RunRecord) -> dict[str, Any]:
     fields = {name: getattr(run, name) for name in run.__slots__}
     fields |= {"usage": asdict(run.usage), "error": run.error and run.error.to_dict()}
-    fields["output"] = [jsonable(output) for output in run.output]
+    fields["output"] = [json_copy(output) for output in run.output]
     if run.stop_reason in _NEWER_REASONS:  # earlier releases would refuse the record
         fields |= {"stop_reason": None, "stopped_as": run.stop_reason}
     return {name: value for name, value in fields.items() if value or name not in _OPTIONAL}

@@ -7,7 +7,7 @@ conversation with no store, or with a store that has only `read` and `lease`.
 import os
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Hashable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -137,7 +137,7 @@ class LocalRelay:
         return feed if feed and not feed.events.closed else None
 
 
-_local: weakref.WeakValueDictionary[tuple[object, str], LocalRelay] = weakref.WeakValueDictionary()
+_local: weakref.WeakValueDictionary[tuple[int, str], LocalRelay] = weakref.WeakValueDictionary()
 _with_messages: set[LocalRelay] = set()
 """Keeps a relay alive while it holds messages for the next run."""
 
@@ -147,7 +147,7 @@ def relay_for(store: Store | None, conversation_id: str | None, history: History
         return LocalRelay(history)
     if isinstance(store, RelayingStore):
         return store._relay(conversation_id)
-    key = store if isinstance(store, Hashable) else id(store), conversation_id
+    key = id(store), conversation_id  # the relay keeps its store, so the id is not used again
     return _local.setdefault(key, LocalRelay((store, conversation_id)))
 
 

@@ -31,10 +31,7 @@ from agentloop._tools.progress import Progress
 from agentloop._types.calls import Reply
 from agentloop._types.context import Attempt, Context
 from agentloop._types.events import Discarded, StepStarted, ToolFinished
-from agentloop._types.exceptions import (
-    AgentLoopError,
-    RunStopped,
-)
+from agentloop._types.exceptions import AgentLoopError, RunStopped
 from agentloop._types.messages import (
     AssistantMessage,
     FinishReason,
@@ -83,6 +80,8 @@ class Run:
         parent, agent = request.parent, team.agent(self.history.agent)
         self._record = record = first_record(self.history, request)
         """What is stored of the run besides its budget."""
+        if self.history.agent and (record.prompted or not request.prompt):
+            agent = team.last_to_act(self.history.closed)  # its tools and rules decide on its step
         self.id = record.id
         self.budget = Budget(
             request.limits or team.first.limits, parent.budget if parent else None, record
@@ -171,7 +170,7 @@ class Run:
         history, asker, answers = self.history, self._asker, self._request.answers
         opening = opening_of(history, self._request, self._record)
         if (prompt := opening.prompt) and not prompt.internal:
-            await self._team.check_prompt(prompt.content, self.context(), history.agent)
+            await self._team.check_prompt(prompt.content, self.context(), history.next_agent)
         self._outcomes = [] if opening.undecided and not history.open_calls else None
         prepared = bool(
             asker.settings.prepare and opening.needs_tools(history, answers, asker.tools)
@@ -323,7 +322,7 @@ class Run:
         self._events.append(StepStarted(self.budget.steps))
         try:
             await self._events.wait_for_listener()
-            asked = await self._asker.ask(self.history, self.context)
+            asked = await self._asker.ask(self.history, self.context, self._executor)
         except (asyncio.CancelledError, RunStopped):
             await self._keep_cut_off()
             raise
@@ -365,8 +364,8 @@ class Run:
         result = final_result(history.closed[-1], tools)
         if result and not self.unfixable_in(history.step_results()):
             live = [each._value for each in self._outcomes or () if each.result is result]
-            recorded = history.last_run.output if history.last_run else ()
-            [output] = live or [tools[result.tool]._returns.restore(result.content, recorded)]
+            returns = tools[result.tool]._returns
+            [output] = live or [returns.restore(result.content, self._record.output)]
             await self._accept(history.last_calls.text, Ending(StopReason.COMPLETED, None, output))
 
     async def _accept(self, text: str, ending: Ending) -> None:

@@ -87,11 +87,13 @@ class StepRunner:
 
     async def _execute(self, call: ToolCall, *, has_siblings: bool) -> ToolFinished:
         async def starting() -> None:
-            if has_siblings or self.is_stopping():
+            if has_siblings:
+                await checkpoint_if_cancelled()
+            await self.journal.confirm_lease()
+            if self.is_stopping():  # after the store has answered, which can take long
                 await checkpoint_if_cancelled()
             if call.needs_approval and call.id not in self.journal.history.approved:
                 await self.journal.append(Approved(call.id), self.counts())
-            await self.journal.confirm_lease()
             self._started.add(call.id)
 
         progress, recovered = Progress(call, self.events), call.id in self.step.recovered

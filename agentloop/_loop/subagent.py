@@ -54,8 +54,8 @@ def subagent_tool(
             return _output(await start_run(child, request, events).result())
         except Exception as error:
             done = [m for m in child.messages if isinstance(m, ToolResultMessage)]
-            acted = {r.tool for message in done for r in message.results if not r.is_error} & once
-            if isinstance(error, RunStopped) or not acted:
+            acted = {r.tool for message in done for r in message.results if not r.is_error} - safe
+            if isinstance(error, RunStopped) or not (acted and guarded):
                 raise
             raise UnfixableError(
                 f"The agent failed after calling {min(acted)!r}, which must not happen twice. "
@@ -63,6 +63,8 @@ def subagent_tool(
             ) from error
 
     once = {own.name for own in tools if own.idempotent is False}
+    safe = {own.name for own in tools} - once  # nothing is known of a tool that `prepare` adds
+    guarded = bool(once) or options.get("idempotent") is False
     defaults: ToolOptions = {"timeout": None, "idempotent": False if once else None}
     # The child ends each of its own calls in bounded time, so it is never abandoned.
     return dataclasses.replace(tool(delegate, **defaults | options), _grace=None)

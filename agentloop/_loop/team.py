@@ -1,17 +1,18 @@
 """The agents that one conversation can be handed between, and the tools that do it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from agentloop._loop.history import handed_to
 from agentloop._loop.settings import Settings
 from agentloop._tools.tool import Tool
 from agentloop._types.callbacks import resolved
 from agentloop._types.content import Content
 from agentloop._types.context import Context
 from agentloop._types.exceptions import CannotResume
-from agentloop._types.messages import ToolResult, ToolResultMessage
+from agentloop._types.messages import Message, ToolResult, ToolResultMessage
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,10 @@ class Team:
                 "agent's handoffs. Add an agent of that name, or rewind() to before the handoff."
             )
         return self.first if name is None else self.agents[name]
+
+    def last_to_act(self, messages: Sequence[Message]) -> Settings:
+        """The agent whose step these end with. A handoff in that step does not count yet."""
+        return self.agents.get(handed_to(messages[:-1]), self.first)
 
     @property
     def checks_prompts(self) -> bool:

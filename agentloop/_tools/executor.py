@@ -87,6 +87,11 @@ class ToolExecutor:
         outcome = _mark_if_unknown(tools[call.name], *self._outcome(tools[call.name], call, given))
         return self._conclude(tools, outcome, 1, repeatable=False) or outcome
 
+    def refusal(self, call: ToolCall) -> ToolFinished | None:
+        """The outcome of a call whose tool has been withdrawn."""
+        failure = self._tries[call.name].withdrawn
+        return outcomes.withdrawn(call, failure) if failure else None
+
     def _conclude(
         self, tools: Mapping[str, Tool], outcome: ToolFinished, failures: int, *, repeatable: bool
     ) -> ToolFinished | None:

@@ -51,6 +51,7 @@ class Progress:
             self._flush()
 
     def _flush(self) -> None:
-        for _ in range(len(self._reports)):  # a thread may be adding more
-            if self._events:
-                self._events.append(ToolProgress(self._call, self._reports.popleft()))
+        if events := self._events:
+            events.forget_read()  # one call may report for hours
+            for _ in range(len(self._reports)):  # a thread may be adding more
+                events.append(ToolProgress(self._call, self._reports.popleft()))

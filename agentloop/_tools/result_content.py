@@ -60,6 +60,21 @@ def json_value(value: object, limit: int, kind: str, tool: str) -> tuple[Any, ..
     return (json.loads(text, parse_constant=lambda _: None),)
 
 
+def json_copy(value: object) -> Any:
+    """As JSON values, for a value that is still to be used. So no iterator in it is read."""
+
+    def unwrap(part: object) -> Any:
+        try:
+            return _unwrap(part)
+        except Exception:
+            return str(part)
+
+    try:
+        return json.loads(json.dumps(value, default=unwrap), parse_constant=lambda _: None)
+    except Exception:  # for example a cycle
+        return None
+
+
 def _json_parts(value: object) -> list[Part]:
     """The value as JSON text, followed by the images and documents that were inside it."""
     try:

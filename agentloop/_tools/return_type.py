@@ -48,7 +48,8 @@ class ReturnType:
         if self._adapter:
             readers = self._adapter.validate_json, self._adapter.validate_python
             # Text is stored as it is, and any other value as JSON.
-            for read in readers[::-1] if self._hint is str else readers:
+            was_text = any(isinstance(value, str) and value == content for value in recorded)
+            for read in readers[::-1] if was_text or self._hint is str else readers:
                 with suppress(ValueError):
                     return read(content)
         with suppress(ValueError):
