@@ -24,6 +24,7 @@ from agentloop import _log
 from agentloop._redaction import describe, redact, redact_advice
 from agentloop._redaction.patterns import HIDDEN
 from agentloop._types.content import Content, Document, Image, Part
+from agentloop._types.results import jsonable
 
 MAX_VALUES = 100_000
 MAX_SECONDS = 2
@@ -61,7 +62,7 @@ def json_value(value: object, limit: int, kind: str, tool: str) -> tuple[Any, ..
 
 
 def json_copy(value: object) -> Any:
-    """As JSON values, for a value that is still to be used. So no iterator in it is read."""
+    """As JSON values, for a value that is still to be used. Iterators are left unread."""
 
     def unwrap(part: object) -> Any:
         try:
@@ -71,8 +72,8 @@ def json_copy(value: object) -> Any:
 
     try:
         return json.loads(json.dumps(value, default=unwrap), parse_constant=lambda _: None)
-    except Exception:  # for example a cycle
-        return None
+    except (TypeError, ValueError, RecursionError):  # a cycle, or keys such as dates
+        return jsonable(value)
 
 
 def _json_parts(value: object) -> list[Part]:

@@ -5,6 +5,7 @@ import gc
 import uuid
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from datetime import date
 
 import pytest
 from pydantic import BaseModel, Field
@@ -161,6 +162,14 @@ async def test_storing_an_output_does_not_use_it_up():
     agent = Agent(ScriptedModel(["a\nb"]), retry_strategy=Lines())
     result = await agent.conversation(id="a", store=DictStore()).run("Go")
     assert list(result.output) == ["a", "b"]
+
+
+async def test_a_follower_gets_an_output_whose_keys_are_not_strings():
+    totals = tool(lambda: {date(2026, 1, 2): 3}, name="totals", final=True)
+    agent = Agent(ScriptedModel([call("totals")]), tools=[totals])
+    conversation = agent.conversation(id="a", store=DictStore())
+    await conversation.run("Go")
+    assert (await followed(conversation)).output == {"2026-01-02": 3}
 
 
 async def test_text_that_was_cut_off_never_stands_in_for_an_empty_answer():
