@@ -39,6 +39,7 @@ nav:
   - retry-strategies.md
   - providers.md
   - fastapi.md
+  - front-ends.md
   - observability.md
   - stores.md
   - background-runs.md

@@ -1,10 +1,13 @@
 """Tools that a client declares and carries out itself."""
 
-from collections.abc import Iterator
 from typing import Any
 
+from agentloop._providers.codecs.tool_schemas import EVERY_RULE, Rule, _resolve, adapt_parameters
 from agentloop._tools.tool import NAME, Tool
 from agentloop.fastapi._problems import to_json
+
+_REFERENCES = "$ref", "$dynamicRef", "$recursiveRef"
+_MAX_REFERENCES = 200
 
 
 def client_tools(declared: Any, max_tools: int, max_chars: int) -> list[Tool]:
@@ -21,6 +24,9 @@ def client_tools(declared: Any, max_tools: int, max_chars: int) -> list[Tool]:
     tools = [_tool(name, fields) for name, fields in named]
     if len({tool.name for tool in tools}) < len(tools):
         raise ValueError("two tools have the same name. Rename one")
+    _check_references(tools, max_chars - size)
+    for tool in tools:
+        _check_shape(tool)
     return tools
 
 
@@ -35,8 +41,6 @@ def _tool(name: object, fields: object) -> Tool:
     schema = fields.get("parameters") or {}
     if not isinstance(schema, dict) or schema.get("type", "object") != "object":
         raise ValueError(f"the parameters of {name} are not the JSON Schema of an object")
-    if not all(reference.startswith("#") for reference in _references(schema)):
-        raise ValueError(f"the parameters of {name} refer to another document. Use $defs")
     # The server does not validate arguments against it: a client's pattern could take for ever.
     schema = {"type": "object", "properties": {}} | schema
     return Tool(
@@ -44,13 +48,36 @@ def _tool(name: object, fields: object) -> Tool:
     )
 
 
-def _references(schema: object) -> Iterator[str]:
-    if isinstance(schema, dict):
-        keys = "$ref", "$dynamicRef", "$recursiveRef"
-        yield from (schema[key] for key in keys if isinstance(schema.get(key), str))
-        schema = list(schema.values())
-    for member in schema if isinstance(schema, list) else ():
-        yield from _references(member)
+def _check_references(tools: list[Tool], chars_left: int) -> None:
+    """Some providers need each reference replaced by its target, which can multiply the size."""
+    waiting: list[tuple[Tool, Any, tuple[str, ...]]] = [(t, t.parameters, ()) for t in tools]
+    count = 0
+    while waiting:
+        tool, node, outer = waiting.pop()
+        if isinstance(node, list):
+            waiting += [(tool, member, outer) for member in node]
+        if not isinstance(node, dict):
+            continue
+        waiting += [(tool, member, outer) for member in node.values()]
+        for key in _REFERENCES:
+            if not isinstance(reference := node.get(key), str) or reference in outer:
+                continue
+            if not reference.startswith("#"):
+                raise ValueError(f"the parameters of {tool.name} refer to another document")
+            target = _resolve(dict(tool.parameters), reference)
+            count, chars_left = count + 1, chars_left - len(to_json(target))
+            if count > _MAX_REFERENCES or chars_left < 0:
+                raise ValueError("the tools are too large with their references written out")
+            waiting.append((tool, target, (*outer, reference)))
+
+
+def _check_shape(tool: Tool) -> None:
+    """A schema that cannot be encoded must fail now, and not once the prompt is stored."""
+    try:
+        for rules in Rule(0), Rule.INLINE_REFS, EVERY_RULE:
+            adapt_parameters(tool, rules)
+    except (TypeError, ValueError, RecursionError):
+        raise ValueError(f"the parameters of {tool.name} are not a valid JSON Schema") from None
 
 
 def _in_client(arguments: dict[str, Any]) -> Any:

@@ -14,6 +14,7 @@ from agentloop.testing import ScriptedModel
 from tests.fastapi.front_ends import PNG, VercelBody, texts
 from tests.fastapi.serving import Gate
 from tests.loop.scripts import call, playing, results
+from tests.stores.conftest import schema, server  # noqa: F401
 
 LINK = "https://files.invalid/a.png"
 
@@ -262,6 +263,7 @@ def named(name, **fields):
     return {"name": name, "description": "", **fields}
 
 
+MULTIPLYING = {"$defs": {"a": {"title": "a" * 1000}}, "anyOf": [{"$ref": "#/$defs/a"}] * 60}
 BAD = {
     "never fetched": {"files": [LINK]},
     "not valid base64": {"files": ["é"]},
@@ -276,6 +278,8 @@ BAD = {
     "bad name": {"tools": [named("a b")]},
     "not a list": {"tools": "a"},
     "of an object": {"tools": [named("a", parameters={"type": "string"})]},
+    "not a valid JSON Schema": {"tools": [named("a", parameters={"anyOf": 1})]},
+    "written out": {"tools": [named("a", parameters=MULTIPLYING)]},
     "another document": {"tools": [named("a", parameters={"allOf": [{"$ref": LINK}]})]},
 }
 
@@ -296,6 +300,36 @@ def test_attachments_and_tools_are_off_by_default(client, request_type):
     earlier = client.said("One", files=[PNG])
     body = request_type.model_validate(client.body(earlier, client.said("Two")) | {"tools": 7})
     assert body.history == (UserMessage("One"),)
+
+
+async def test_a_clients_tool_may_have_a_recursive_schema(serve, client):
+    model = ScriptedModel(["Hi."])
+    serve(Agent(model))
+    tree = {"properties": {"children": {"items": {"$ref": "#/$defs/tree"}}}}
+    nested = {
+        "type": "object",
+        "properties": {"a": {"$ref": "#/$defs/tree"}},
+        "$defs": {"tree": tree},
+    }
+    await client.post(client.body(client.said("One")) | {"tools": [named("a", parameters=nested)]})
+    assert [(each.name, each.parameters) for each in model.calls[0].tools] == [("a", nested)]
+
+
+async def test_another_worker_follows_an_edit_on_postgresql(serve, client, schema):  # noqa: F811
+    gate = Gate()
+    agent = Agent(ScriptedModel(["A1", lambda _: gate.wait()]))
+    async with schema.open() as ours, schema.open() as theirs:
+        serve(agent, store=ours.for_tenant("a"))
+        other = agent.conversation(id="t", store=theirs.for_tenant("a"))
+        await client.say("One")
+        edit = asyncio.create_task(client.say(client.said("Edited", id="One"), edit=True))
+        await gate.reached.wait()
+        async with other.follow() as events:
+            gate.opened.set()
+            assert [event async for event in events]
+        assert texts(events.result) == ["Edited", "done"]
+        assert '"done"' in (await edit).text
+        assert [each.title for each in await theirs.for_tenant("a").overview()] == ["Edited"]
 
 
 def test_a_history_keeps_the_newest_attachments_that_fit():
