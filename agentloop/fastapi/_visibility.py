@@ -1,5 +1,6 @@
 """What a client may see of a run. Fields are listed one by one, so a new one stays private."""
 
+import json
 import re
 from collections.abc import Collection, Iterable
 from typing import Any, Literal, TypeAlias, get_args
@@ -7,6 +8,7 @@ from urllib.parse import quote
 
 from agentloop._loop.conversation import Conversation, history_of
 from agentloop._loop.history import History
+from agentloop._providers.json_bytes import fix_surrogates
 from agentloop._types.content import text_of
 from agentloop._types.events import (
     Discarded,
@@ -192,7 +194,9 @@ def transcript(
             for key in "stop_reason", "message":  # a later run took over from that stop
                 entries[-1].pop(key, None)
             entries[-1] |= stops[count]
-    return entries
+    # FastAPI cannot encode a lone surrogate or a NaN, and one would fail every later reload.
+    text = fix_surrogates(json.dumps(entries, ensure_ascii=False, default=str))
+    return list(json.loads(text, parse_constant=lambda _: None))
 
 
 def stops_of(history: History) -> dict[int, dict[str, str]]:

@@ -119,7 +119,7 @@ async def read(chat: MyChat) -> dict[str, Any]:
     waiting = await chat.waiting_messages()  # this loads the conversation too
     return {
         "messages": transcript(chat, show=SHOW),
-        "waiting": [message.content for message in waiting],
+        "waiting": transcript(waiting),
     }
 
 

@@ -234,6 +234,15 @@ async def test_a_transcript_hides_rejected_answers_and_corrections():
     ]
 
 
+async def test_a_transcript_can_be_sent_whatever_was_said(app, http):
+    odd = ToolCall(name="none", arguments={"\udc00": [float("nan")]})
+    result = await Agent(ScriptedModel([odd, "Half \ud83d"])).run("Hi \ud800 😀")
+    app.get("/history")(lambda: transcript(result.messages, show="arguments"))
+    asked, called, answered = (await http.get("/history")).json()
+    assert (asked["content"], answered["content"]) == ("Hi \ufffd 😀", "Half \ufffd")
+    assert called["tool_calls"][0]["arguments"] == {"\ufffd": [None]}
+
+
 async def test_a_transcript_follows_a_call_from_waiting_to_running_to_done(store):
     gate = Gate()
     pay = tool(gate.wait, name="pay", needs_approval=True)

@@ -128,7 +128,7 @@ function unstoredNodes({ overview, chat, reply, rewriting }) {
   return [
     writing && bubble("assistant", reply),
     overview?.running && note(rewriting ? "A draft was discarded. Working…" : "Working…"),
-    ...chat.waiting.map((text) => bubble("user", text)),
+    ...chat.waiting.map(({ role, content }) => bubble(role, content)),
     chat.waiting.length && note("Sent. The assistant will read that before its next step."),
   ];
 }
