@@ -235,17 +235,7 @@ class Conversation(Generic[OutputT, RunDepsT]):
             deps=deps,
             limits=limits,
         )
-        events = EventLog(published=True, detached=True)
-        handle = start_run(self, request, events)
-        try:
-            await events.until(lambda: bool(events.begun or events.closed))
-        finally:
-            if events.begun or not events.closed:
-                handle.task.add_done_callback(_log_failure)
-        if not events.begun:  # it raised, or was stopped before its prompt could be stored
-            result = await handle.result()
-            raise self._annotated(RunStopped(result.stop_reason, result.error))
-        return events.begun
+        return await start_detached(self, request)
 
     def follow(
         self, after: str | None = None, *, partial_output: bool = False
@@ -401,6 +391,25 @@ def start_run(
     handle = RunHandle(partial(conversation._execute, request, feed), feed.events)
     conversation._feed = weakref.ref(feed)
     return handle
+
+
+async def start_detached(conversation: Conversation[Any], request: RunRequest) -> str:
+    """Start a run that outlives its caller. Returns its id, once its prompt is stored."""
+    events = EventLog(published=True, detached=True)
+    handle = start_run(conversation, request, events)
+    try:
+        await events.until(lambda: bool(events.begun or events.closed))
+    finally:
+        if events.begun or not events.closed:
+            handle.task.add_done_callback(_log_failure)
+    if not events.begun:  # it raised, or was stopped before its prompt could be stored
+        result = await handle.result()
+        raise conversation._annotated(RunStopped(result.stop_reason, result.error))
+    return events.begun
+
+
+def team_of(agent: _HasTeam) -> Team:
+    return agent._team
 
 
 def history_of(conversation: Conversation[Any]) -> History:

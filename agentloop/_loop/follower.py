@@ -15,7 +15,7 @@ import anyio
 from agentloop._eventlog import Draft
 from agentloop._loop.cursor import Cursor, digest, parse_cursor
 from agentloop._loop.handle import EventStream
-from agentloop._loop.history import RunRecord, Trail, Turn
+from agentloop._loop.history import History, RunRecord, Trail, Turn
 from agentloop._loop.non_answers import last_text
 from agentloop._loop.partial_output import PartialOutputs
 from agentloop._loop.relay import Feed, Relay
@@ -276,3 +276,10 @@ def _exception(record: RunRecord | None) -> AgentLoopError:
     if raised.get("type") == "RetriesExhausted":
         return RetriesExhausted(message)
     return AgentLoopError(f"The run failed with {message}")
+
+
+def followed(events: EventStream[Any]) -> tuple[History, str | None]:
+    """The history that a follower reads, and its run. Any other stream has neither."""
+    if isinstance(events, Follower) and events._feed:
+        return events._feed.history, events._run_id
+    return History(), None

@@ -6,9 +6,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from pydantic_core import PydanticCustomError, ValidationError
+
+from agentloop._tools.result_content import result_content
 from agentloop._tools.signature import unwrap_callable
 from agentloop._tools.type_hints import resolve_hint
-from agentloop._types.content import Content, WithArtifact
+from agentloop._types.content import Content, WithArtifact, parts_of
 
 
 class ReturnType:
@@ -34,10 +37,17 @@ class ReturnType:
                 ) from None
 
     def validate(self, value: Any) -> Any:
-        """Raises ValidationError."""
+        """Raises ValidationError. Only an `Image` or `Document` that is given may have a `url`."""
         if isinstance(value, WithArtifact):
             return WithArtifact(self.validate(value.content), value.artifact)
-        return self._adapter.validate_python(value) if self._adapter else value
+        if not self._adapter:
+            return value
+        # Showing a value uses up its iterators, so the copy that is shown is not the one returned.
+        is_json = isinstance(value, dict | list | tuple)
+        if is_json and _links(self._adapter.validate_python(value)) - _links(value):
+            problem = PydanticCustomError("link", "JSON cannot give a link to be fetched")
+            raise ValidationError.from_exception_data("result", [{"type": problem, "input": ""}])
+        return self._adapter.validate_python(value)
 
     def restore(self, content: Content, recorded: Sequence[Any] = ()) -> Any:
         """The value that a stored result was made from. `recorded` holds it, if a run did."""
@@ -55,3 +65,7 @@ class ReturnType:
         with suppress(ValueError):
             return json.loads(content) if content.startswith(("{", "[")) else content
         return content
+
+
+def _links(value: object) -> set[str]:
+    return {p.url for p in parts_of(result_content(value)) if not isinstance(p, str) and p.url}

@@ -281,3 +281,12 @@ def _check_predicate(name: str, predicate: Any) -> None:
         raise TypeError(
             f"Tool {name!r}: needs_approval must be True, False or a function (arguments, context)."
         ) from None
+
+
+def accepts_result(tool: Tool, value: object) -> bool:
+    """Whether `value` is a valid result for this external tool."""
+    try:
+        tool._returns.validate(value)
+    except ValueError:
+        return False
+    return True

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agentloop._providers.codecs.tool_schemas import EVERY_RULE, Rule, _resolve, adapt_parameters
+from agentloop._providers.codecs.tool_schemas import EVERY_RULE, Rule, adapt_parameters, resolve_ref
 from agentloop._tools.tool import NAME, Tool
 from agentloop.fastapi._problems import to_json
 
@@ -64,7 +64,7 @@ def _check_references(tools: list[Tool], chars_left: int) -> None:
                 continue
             if not reference.startswith("#"):
                 raise ValueError(f"the parameters of {tool.name} refer to another document")
-            target = _resolve(dict(tool.parameters), reference)
+            target = resolve_ref(dict(tool.parameters), reference)
             count, chars_left = count + 1, chars_left - len(to_json(target))
             if count > _MAX_REFERENCES or chars_left < 0:
                 raise ValueError("the tools are too large with their references written out")

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from agentloop._loop.agent import Agent
+from agentloop._loop.conversation import team_of
 from agentloop._loop.follower import Follower
 from agentloop._loop.handle import EventStream
 from agentloop._loop.limits import Limits
@@ -126,7 +127,7 @@ class FrontEndRequest(LimitedBody):
             RunRequest(deps=deps, limits=limits),
             rewind_past_effects=rewind_past_effects,
         )
-        return Follower(start, None, agent._team, partial_output=partial_output)
+        return Follower(start, None, team_of(agent), partial_output=partial_output)
 
     @property
     @abstractmethod

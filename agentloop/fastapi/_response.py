@@ -12,9 +12,8 @@ from fastapi.sse import format_sse_event
 from starlette.background import BackgroundTask
 from starlette.types import Message, Receive, Scope, Send
 
-from agentloop._loop.follower import Follower
+from agentloop._loop.follower import Follower, followed
 from agentloop._loop.handle import EventStream, fails_before_request
-from agentloop._loop.history import History
 from agentloop._types.events import Event, StepStarted
 from agentloop._types.exceptions import RunInterrupted
 from agentloop.fastapi._cancellation import (
@@ -178,13 +177,6 @@ class RunResponse(StreamingResponse):
                 failure = error
             group.cancel_scope.cancel()
         return failure
-
-
-def followed(events: EventStream[Any]) -> tuple[History, str | None]:
-    """The history that a follower reads, and its run. Any other stream has neither."""
-    if isinstance(events, Follower) and events._feed:
-        return events._feed.history, events._run_id
-    return History(), None
 
 
 def _should_raise(error: Exception, scope: Scope) -> bool:

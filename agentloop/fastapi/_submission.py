@@ -6,18 +6,16 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 
-from agentloop._eventlog import EventLog
 from agentloop._loop.agent import Agent
-from agentloop._loop.conversation import _log_failure, start_run
+from agentloop._loop.conversation import start_detached, team_of
 from agentloop._loop.history import History, Rewind
 from agentloop._loop.opening import RunRequest
 from agentloop._loop.pending import Answers
 from agentloop._loop.records import encode, replay_async
 from agentloop._loop.relay import Relay, RelayingStore, relay_for
-from agentloop._tools.result_content import result_content
-from agentloop._tools.tool import Tool
+from agentloop._tools.tool import Tool, accepts_result
 from agentloop._types.content import Content, parts_of, text_of
-from agentloop._types.exceptions import CannotResume, ConversationBusy
+from agentloop._types.exceptions import ConversationBusy
 from agentloop._types.messages import UserMessage
 from agentloop._types.store import Lease, Store
 from agentloop.fastapi._problems import RequestRefused
@@ -70,7 +68,7 @@ async def submit(
     rewind_past_effects: bool,
 ) -> Relay:
     """Start the run that a submission asks for, if any. Returns the way to follow it."""
-    tools = {n: t for each in agent._team.agents.values() for n, t in each.tools.items()}
+    tools = {n: t for each in team_of(agent).agents.values() for n, t in each.tools.items()}
     if any(tool.name in tools for tool in submission.tools):
         raise RequestRefused(*_NAME_TAKEN)
     if submission.tools:
@@ -84,15 +82,15 @@ async def submit(
         raise RequestRefused(*_HAS_EFFECTS)
 
     guarded = _UnchangedStore(store, len(records), rewind)
-    relay = guarded._relay(id)
+    conversation = agent.conversation(id=id, store=guarded)
     if change:
         prompt = UserMessage(submission.prompt) if change.run_id and submission.prompt else None
         request = replace(request, prompt=prompt, answers=change.answers, run_id=change.run_id)
-        await _start(agent, guarded, id, request)
+        await start_detached(conversation, request)
     elif not (history.last_run and history.last_run.ending):
         with suppress(ConversationBusy):  # unless it is still going, it failed or lost its worker
-            await _start(agent, guarded, id, request)
-    return relay
+            await start_detached(conversation, request)
+    return relay_for(store, id, History())
 
 
 def _plan(submission: Submission, history: History, tools: Mapping[str, Tool]) -> _Change | None:
@@ -171,18 +169,10 @@ def _result_for(tool: Tool | None, value: object) -> object:
     """AG-UI sends every result as text, so text that is not the return type is read as JSON."""
     if not (tool and tool.external) or isinstance(value, Exception):
         return value
-    candidates = [value]
-    with suppress(ValueError, RecursionError):
-        candidates += [json.loads(value)] if isinstance(value, str) else []
-    for candidate in candidates:
-        try:
-            content = result_content(tool._returns.validate(candidate))
-        except ValueError:
-            continue
-        if any(not isinstance(part, str) and part.url for part in parts_of(content)):
-            raise CannotResume(f"A client gave {tool.name!r} a link, which is never fetched.")
-        return candidate
-    return value  # the run refuses it
+    if isinstance(value, str) and not accepts_result(tool, value):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
 
 
 def _has_effects(history: History, index: int, tools: Mapping[str, Tool]) -> bool:
@@ -193,19 +183,6 @@ def _has_effects(history: History, index: int, tools: Mapping[str, Tool]) -> boo
         for call, result in calls_in(history.messages[index:])
         if call.id not in unapproved and not (result and did_not_run(result))
     )
-
-
-async def _start(agent: Agent[object], store: Store, id: str, request: RunRequest) -> None:
-    """`Conversation.start`, for a request that may have its own run id."""
-    events = EventLog(published=True, detached=True)
-    handle = start_run(agent.conversation(id=id, store=store), request, events)
-    try:
-        await events.until(lambda: bool(events.begun or events.closed))
-    finally:
-        if events.begun or not events.closed:
-            handle.task.add_done_callback(_log_failure)
-    if not events.begun:
-        await handle.result()
 
 
 @dataclass(frozen=True)

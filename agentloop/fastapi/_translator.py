@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from fastapi.sse import format_sse_event
 
-from agentloop._loop.follower import Follower
+from agentloop._loop.follower import Follower, followed
 from agentloop._types.events import (
     Discarded,
     Event,
@@ -28,7 +28,7 @@ from agentloop._types.messages import AssistantMessage, Citation, Message, ToolC
 from agentloop._types.results import RunResult
 from agentloop._types.stops import StopReason
 from agentloop.fastapi._problems import Problem, problem_for, to_json
-from agentloop.fastapi._response import RunResponse, followed
+from agentloop.fastapi._response import RunResponse
 from agentloop.fastapi._stop_messages import calls_in
 from agentloop.fastapi._turns import ChatTurn, turns_of
 from agentloop.fastapi._visibility import Shown, visible_citations

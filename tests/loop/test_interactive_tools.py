@@ -12,6 +12,8 @@ from agentloop import (
     Agent,
     CannotResume,
     Context,
+    Document,
+    Image,
     Limits,
     ToolProgress,
     TransientError,
@@ -282,3 +284,26 @@ async def test_a_message_that_waits_when_a_final_tool_succeeds_is_answered():
     conversation = agent(call("close"), "Still here.", tools=[close]).conversation()
     result = await conversation.run("Go")
     assert (result.output, result.messages[3]) == ("Still here.", UserMessage("Wait!"))
+
+
+LINK = "https://files.test/a"
+
+
+@pytest.mark.parametrize(
+    ("returns", "sent", "built"),
+    [
+        (Image, {"url": LINK}, Image(url=LINK)),
+        (list[str | Image], ["a", {"url": LINK}], ["a", Image(url=LINK)]),
+        (dict[str, Document], {"a": {"url": LINK}}, {"a": Document(url=LINK)}),
+    ],
+)
+async def test_only_the_application_can_give_a_link_as_a_result(returns, sent, built):
+    def fetch() -> returns: ...
+
+    model = ScriptedModel([asked := call("fetch"), "Seen."])
+    chat = Agent(model, tools=[tool(fetch, external=True)]).conversation()
+    await chat.run("Go")
+    with pytest.raises(CannotResume, match="link"):
+        await chat.resume(results={asked.id: sent})
+    result = await chat.resume(results={asked.id: built})
+    assert [part.url for part in results(result)[0].content if not isinstance(part, str)] == [LINK]

@@ -67,13 +67,13 @@ def rules_for(model: str, vendor: Vendor) -> Rule:
 def adapt_parameters(tool: ToolSpec, rules: Rule) -> Schema:
     """The schema under these rules, with an object and no union at its root, as every API needs."""
     root = loads(dumps(tool.parameters))
-    if "$ref" in root and (target := _resolve(root, root["$ref"])) is not None:
+    if "$ref" in root and (target := resolve_ref(root, root["$ref"])) is not None:
         root = target | {key: value for key, value in root.items() if key != "$ref"}
     schema: Schema = {"type": "object", "properties": {}, **_Adapter(root, rules).adapt_root()}
     if unions := {key: schema.pop(key) for key in UNIONS if key in schema}:
         for branch in (branch for branches in unions.values() for branch in branches):
             if isinstance(branch, dict):
-                branch = _resolve(schema, branch.get("$ref")) or branch
+                branch = resolve_ref(schema, branch.get("$ref")) or branch
                 schema["properties"] = {**branch.get("properties", {}), **schema["properties"]}
         move_to_description(schema, unions)
     return schema
@@ -115,7 +115,7 @@ class _Adapter:
             return node
         node = dict(node)
         if isinstance(ref := node.get("$ref"), str):
-            target = _resolve(self._root, ref)
+            target = resolve_ref(self._root, ref)
             if target and self._inlines_left and ref not in open_refs and len(open_refs) < 20:
                 self._inlines_left -= 1
                 del node["$ref"]
@@ -164,7 +164,7 @@ def _keep_basic_keywords(node: Schema) -> None:
         move_to_description(node, constraints)
 
 
-def _resolve(root: Schema, ref: object) -> Schema | None:
+def resolve_ref(root: Schema, ref: object) -> Schema | None:
     """The target of a reference within the same schema."""
     if not isinstance(ref, str) or not ref.startswith("#/"):
         return None
