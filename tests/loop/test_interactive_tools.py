@@ -294,7 +294,7 @@ LINK = "https://files.test/a"
     [
         (Image, {"url": LINK}, Image(url=LINK)),
         (list[str | Image], ["a", {"url": LINK}], ["a", Image(url=LINK)]),
-        (dict[str, Document], {"a": {"url": LINK}}, {"a": Document(url=LINK)}),
+        (Document | None, {"url": LINK}, Document(url=LINK)),
     ],
 )
 async def test_only_the_application_can_give_a_link_as_a_result(returns, sent, built):
