@@ -4,17 +4,7 @@ import asyncio
 import subprocess
 from pathlib import Path
 
-from agentloop import (
-    Agent,
-    Context,
-    Ladder,
-    Limits,
-    ModelError,
-    SelfCorrect,
-    ToolCall,
-    UnfixableError,
-    tool,
-)
+from agentloop import Agent, Context, Ladder, Limits, ModelError, ToolCall, UnfixableError, tool
 from agentloop.testing import ScriptedModel
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\r\x9b1m\u202eevil\n    ended │ completed"
@@ -68,21 +58,3 @@ limited = calling(shout, limits=Limits(steps=1))
 broke = Agent(ScriptedModel([ModelError("No credit.", kind="quota")]))
 picky = Agent(ScriptedModel(["no"]), retry_strategy=Ladder(int))
 buggy = Agent(ScriptedModel([RuntimeError(HOSTILE)]))
-
-
-def is_odd(number, context):
-    if number % 2 == 0:
-        raise ValueError("That is even.")
-
-
-checked = Agent(
-    ScriptedModel([ToolCall(name="find"), "2", "3"]),
-    tools=[
-        tool(
-            lambda id: id,
-            name="find",
-            parameters={"properties": {"id": {}}, "type": "object", "required": ["id"]},
-        )
-    ],
-    retry_strategy=Ladder(int, SelfCorrect(), verify=is_odd),
-)

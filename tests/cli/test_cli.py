@@ -230,6 +230,7 @@ def test_progress_is_shown_as_text():
 
 
 def test_a_schema_checks_the_call_and_verify_the_answer():
-    status, out, _ = agentloop("run", "agents:checked", "Hi")
+    shutil.copy(Path(__file__).with_name("checked.py"), ".")
+    status, out, _ = agentloop("run", "checked:agent", "Hi")
     assert (status, "Field required" in out) == (0, True)
     assert "model │ 3\n\n    ended │ completed" in out
