@@ -19,13 +19,18 @@ import asyncio
 import importlib
 import inspect
 import logging
+import random
 import sys
 import warnings
+from functools import cache
 from pathlib import Path
 
 import rig
+import sample_texts
 import texts
 
+SEED = 20261225
+HALVES = ("development", "held-out")
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent.parent))
 
@@ -44,11 +49,23 @@ def provoke(case):
     return None
 
 
-def score(batch, raised_only):
+def half(rows, name):
+    """One of the two halves of the sample."""
+    shuffled = random.Random(SEED).sample(rows, len(rows))
+    return shuffled[HALVES.index(name) :: 2]
+
+
+@cache
+def cases_in(module):
     rig.CASES.clear()
-    importlib.import_module(batch)
+    importlib.import_module(module)
+    return rig.CASES.copy()
+
+
+def score(batch, raised_only):
+    cases = half(cases_in("sample"), batch) if batch in HALVES else cases_in(batch)
     right = false_stops = faults = 0
-    for case in rig.CASES:
+    for case in cases:
         exc = provoke(case)
         if exc is None or type(exc) in (NameError, AttributeError, TypeError):
             print(f"BROKEN {case.name}: raised {exc!r}")
@@ -67,16 +84,17 @@ def score(batch, raised_only):
             false_stops += case.label == rig.F
             print(f"MISS {case.name}: {case.label}, judged {verdict.severity}: {verdict.rule}")
             print(f"     {type(exc).__module__}.{text[:260]!r}")
-    total = len(rig.CASES)
+    total = len(cases)
     if not raised_only:
         print(f"{batch}: {right}/{total} right ({right / total:.0%}), false stops: {false_stops}")
     return not faults and (raised_only or (not false_stops and right >= 0.9 * total))
 
 
-def score_texts():
+def score_texts(names):
     passed = True
-    for name in "QUOTED", "WRITTEN", "LATEST":
-        rows, wrong = getattr(texts, name), []
+    for name in names:
+        rows = half(sample_texts.TEXTS, name) if name in HALVES else getattr(texts, name)
+        wrong = []
         for label, text, arguments in rows:
             verdict = ErrorRegistry().classify(ToolError(text), arguments=arguments)
             if verdict.severity != label:
@@ -93,7 +111,7 @@ def score_texts():
 
 
 def main():
-    batches = [*sorted(path.stem for path in HERE.glob("batch*.py")), "texts"]
+    batches = [*sorted(path.stem for path in HERE.glob("batch*.py")), "texts", *HALVES]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -107,10 +125,14 @@ def main():
     logging.disable()
     warnings.simplefilter("ignore")
     rig.isolate()
-    passed = [
-        score_texts() if batch == "texts" else score(batch, options.raised)
-        for batch in options.batch or batches
-    ]
+    passed = []
+    for batch in options.batch or batches:
+        if batch == "texts":
+            passed.append(score_texts(["QUOTED", "WRITTEN", "LATEST"]))
+            continue
+        passed.append(score(batch, options.raised))
+        if batch in HALVES and not options.raised:
+            passed.append(score_texts([batch]))
     return 0 if all(passed) else 1
 
 
