@@ -3,7 +3,6 @@
 The work is bounded for any exception: all the members of a group share one length limit.
 """
 
-import reprlib
 from itertools import islice
 
 from agentloop._redaction.patterns import HIDDEN
@@ -12,7 +11,6 @@ from agentloop._taxonomy import responses
 from agentloop._taxonomy.chain import links, members
 from agentloop._taxonomy.safe_access import (
     call_or_none,
-    items,
     message,
     read,
     regex,
@@ -96,27 +94,8 @@ def _type_name(exc: BaseException) -> str:
 
 
 def unredacted_message(exc: BaseException) -> str:
-    """`str(exc)`, unless that would print a huge or deeply nested structure in its arguments."""
-    if type(exc).__str__ not in (BaseException.__str__, KeyError.__str__):
-        return _ends(message(exc))
-    arguments = items(read(exc, "args"))
-    values = list(arguments)
-    for value in values:
-        values += items(read(value, "args") if isinstance(value, BaseException) else value, 300)
-        if len(values) > 300 or (isinstance(value, str | bytes) and len(value) > 100_000):
-            return ", ".join(_ends(string(each)) or _summary(each) for each in arguments)
+    """The exception's message, without the middle of a huge one."""
     return _ends(message(exc))
-
-
-def _summary(value: object) -> str:
-    return "" if isinstance(value, BaseException) else _ShortRepr().repr(value)
-
-
-class _ShortRepr(reprlib.Repr):
-    def repr1(self, x: object, level: int) -> str:
-        if isinstance(x, BaseException) or (isinstance(x, dict | set) and len(x) > 500):
-            return f"{type(x).__name__}(...)"
-        return super().repr1(x, min(level, 2))
 
 
 def _ends(text: str) -> str:

@@ -6,7 +6,16 @@ from urllib.parse import unquote, urlsplit
 
 from agentloop._taxonomy import responses
 from agentloop._taxonomy.evidence import Evidence
-from agentloop._taxonomy.safe_access import call_or_none, items, number, read, regex, stored, string
+from agentloop._taxonomy.safe_access import (
+    call_or_none,
+    items,
+    module_of,
+    number,
+    read,
+    regex,
+    stored,
+    string,
+)
 
 URL = r"(?i)(?<![a-z0-9+])[a-z][a-z0-9+]{1,30}://[^\s'\"<>`\\]{1,2000}"
 _HOST = r"[\w-]{1,63}(?:\.[\w-]{1,63}){0,10}\.?|\[[0-9a-fA-F:.]{2,45}\]"
@@ -15,8 +24,8 @@ _IN_TEXT = (
     rf",? (?:port[= ])?(\d{{2,5}})\b",
     r"(?<![\w.-])((?:[\w-]{1,63}\.){1,10}(?!(?:py|cc?|[cm]?js|ts|go|rs|java):)[\w-]{1,63}"
     r"|localhost):(\d{2,5})\b",
-    r"(?:resolve(?: host(?:name)?:?)?|host name|server host|ENOTFOUND|EAI_AGAIN|lookup|valid for)"
-    r" ['\"]?([\w-]{1,63}\.[\w.-]{1,190})()",
+    r"(?:(?:resolve(?: host(?:name)?:?)?|host name|server host|lookup|valid for)"
+    r" ['\"]?(?=[\w-]+\.\w)|(?:ENOTFOUND|EAI_AGAIN) )([\w.-]{1,253})()",
 )
 _FOLLOWS_REDIRECTS = ("resolve_redirects", "http_error_302")
 _LOOPBACK = ("localhost", "::1", "0.0.0.0")
@@ -71,6 +80,7 @@ def contacted(chain: Sequence[Evidence]) -> list[Address]:
     for seen in chain:
         holding = responses.holders(seen.exc)
         near = [stored(seen.exc, "pool"), stored(seen.exc, "node"), stored(seen.exc, "conn")]
+        near.append(_local(seen, "urllib.request.do_open", "req"))
         earlier = [each for holder in holding for each in items(read(holder, "history"), 3)]
         for holder in (*responses.requests(seen.exc), *holding, *near, *earlier):
             found += _held_by(holder) if holder is not None else ()
@@ -102,9 +112,15 @@ def may_be_redirected(chain: Sequence[Evidence]) -> bool:
         request = read(seen.exc, "request") if seen.status is None else None
         is_plain = type(read(request, "stream")).__name__ == "ByteStream"
         followed |= is_plain and stored(request, "_content") is None
-        if followed or (seen.status is None and "aiohttp" in seen.packages):
+        if followed or _local(seen, "aiohttp.client._request", "history"):
             return True
     return False
+
+
+def _local(seen: Evidence, function: str, name: str) -> object:
+    """A variable of the client's. urllib and aiohttp keep no request on a connection error."""
+    found = (f for f in seen.frames if f"{module_of(f)}.{f.f_code.co_name}" == function)
+    return next((frame.f_locals.get(name) for frame in found), None)
 
 
 def _held_by(holder: object) -> Iterator[Address | None]:

@@ -7,7 +7,7 @@ from agentloop._taxonomy import causes, libraries, phrases
 from agentloop._taxonomy.arguments import Arguments, Choice
 from agentloop._taxonomy.evidence import CLIENT_CLASS, Evidence, Sign
 from agentloop._taxonomy.facts import wait_asked
-from agentloop._taxonomy.matching import Match, Reading, first_match, says
+from agentloop._taxonomy.matching import Match, Reading, first_match, plain, quoted_signs, says
 from agentloop._taxonomy.rules import Rule
 from agentloop._taxonomy.safe_access import call_or_none, regex
 from agentloop._types.severity import Severity, Verdict
@@ -22,6 +22,7 @@ _RUNS_CODE = (
 _ABOUT_A_BACKEND = (causes.QUOTA, causes.NOT_SET_UP)
 # An application's own class may use the words of these about its customer, or about a booking.
 _MAYBE_A_CUSTOMERS = (causes.QUOTA, causes.CREDENTIALS, causes.OUTAGE, causes.SLOW_WORK)
+_SIGNS = {causes.NOT_SET_UP: phrases.ABOUT_SET_UP, causes.QUOTA: phrases.ABOUT_A_PLAN}
 _GENERAL = rf"{CLIENT_CLASS}|tool|mcp|^(runtime|os|value|permission)?(error|exception)$"
 
 
@@ -53,7 +54,7 @@ def _judge_untrusted(
     # The MCP SDK says this for any exception in a handler, such as one that a bad argument caused.
     own = [seen for seen in own if (seen.code, seen.message) != ("-32603", "Internal server error")]
     readings = [_text(seen, given, is_input or isinstance(seen.exc, _ABOUT_INPUT)) for seen in own]
-    claim, text = first_match([(s.claims, "") for s in own], given), first_match(readings, given)
+    claim, text = first_match([*map(_claims, own)], given), first_match(readings, given)
     claimed = claim.rule.cause.severity if claim else None
     if claim and claimed is not Severity.FIXABLE:
         if any(given.are_named_in(seen.text) for seen in own if seen.claims):
@@ -82,8 +83,15 @@ def _judge_untrusted(
 
 def _has_second_sign(match: Match, readings: Sequence[Reading], given: Arguments) -> bool:
     is_transient = match.rule.cause.severity is Severity.TRANSIENT
-    phrase = phrases.ABOUT_A_SERVICE if is_transient else phrases.ABOUT_THE_TOOL
-    return any(says(words, phrase, given) for _, words in readings)
+    usual = phrases.ABOUT_A_SERVICE if is_transient else phrases.ABOUT_THE_TOOL
+    return any(says(words, _SIGNS.get(match.rule.cause, usual), given) for _, words in readings)
+
+
+def _claims(seen: Evidence) -> Reading:
+    """The application's own names, which are also read as words."""
+    return [*seen.claims, ("words", "message")] if seen.claims else [], plain(
+        type(seen.exc).__name__
+    )
 
 
 def _trusted(seen: Evidence, given: Arguments) -> Reading:
@@ -103,17 +111,17 @@ def _trusted(seen: Evidence, given: Arguments) -> Reading:
         return signs + [sign for sign in quoted if sign[0] in kinds], words
     elif not (seen.is_library or seen.command or seen.code):
         return signs, ""
-    return signs, phrases.plain(given.removed_from(seen.text))
+    return signs, plain(given.removed_from(seen.text))
 
 
 def _text(seen: Evidence, given: Arguments, is_input: bool) -> Reading:
     """The signs that the exception's text quotes, and its words."""
     text = given.removed_from(seen.text)
-    quoted = phrases.quoted_signs(text, labelled_only=is_input)
+    quoted = quoted_signs(text, labelled_only=is_input)
     signs: list[Sign] = [sign for sign, source in quoted if not given.contains(source)]
     has_status = any(kind == "http" for kind, _ in signs)
     signs.append(("words", "answer" if has_status else "input" if is_input else "message"))
-    return signs, phrases.plain(text)
+    return signs, plain(text)
 
 
 def _ran_code(seen: Evidence) -> bool:

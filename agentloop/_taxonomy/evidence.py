@@ -94,6 +94,8 @@ def _origin(seen: Evidence) -> Iterator[Sign]:
         yield "frame", f"{module_of(frame)}.{frame.f_code.co_name}"
     if any(module_of(frame).endswith("http_proxy") for frame in seen.frames):
         yield "name", "Proxy"  # httpx raises the same class for a proxy as for the server
+    if type(seen.exc).__name__ == "UnsupportedProtocol":  # httpx does not say which URL
+        seen.text += f"\nURL {str(read(seen.exc, 'request', 'url'))[:200]}"
     if any(stored(seen.exc, name) is True for name in ("retryable", "retriable", "is_retryable")):
         yield "flag", "retryable"
 

@@ -146,15 +146,7 @@ class ErrorRegistry:
             verdicts = []
         if not verdicts:
             return self._unrecognised()
-        worst = max(
-            verdicts,
-            key=lambda v: (
-                _RANK[v.severity],
-                not v.from_text,
-                v.retry_after or 0,
-                not v.recognised,
-            ),
-        )
+        worst = max(verdicts, key=_gravity)
         if not worst.outcome_unknown and any(v.outcome_unknown for v in verdicts):
             return replace(worst, outcome_unknown=True)
         return worst
@@ -274,6 +266,11 @@ class ErrorRegistry:
     def _unrecognised(self) -> Verdict:
         rule = f"no rule recognises this error, and such errors are {self.unknown}"
         return Verdict(severity=self.unknown, rule=rule, recognised=False)
+
+
+def _gravity(verdict: Verdict) -> tuple[int, bool, float, bool]:
+    rank = _RANK[verdict.severity]
+    return rank, not verdict.from_text, verdict.retry_after or 0, not verdict.recognised
 
 
 def _first_that_holds(rules: Sequence[_Rule], exc: BaseException) -> _Rule | None:

@@ -19,7 +19,7 @@ class Rule(NamedTuple):
     on: Mapping[str, str]
     """The row applies to an exception that has any of these signs,"""
     says: str | None = None
-    """if this phrase is in its text but not in the arguments,"""
+    """if this wording is in its text but not in the arguments,"""
     also: Mapping[str, str] | None = None
     """and if its chain has any of these signs too."""
     unless: tuple[Choice, ...] = ()
@@ -55,13 +55,12 @@ _CODES = (
         "model": "auth", "sqlstate": "28*", "mysql": "1045 1130 1251 1698 1862 2059 3118",
         "mssql": "18456", "oracle": "ORA-01017 ORA-28000 ORA-28001", "mongodb": "18 8000",
         "smtp": "530 534 535 538", "ftp": "530 532", "amqp": "530", "class": "google.RefreshError",
-        "code": "InvalidAccessKeyId InvalidClientTokenId SignatureDoesNotMatch AuthFailure "
-        "UnrecognizedClient MissingAuthenticationToken InvalidAuthenticationInfo invalid_api_key "
-        "InvalidAuthenticationToken api_key_invalid api_key_expired keyInvalid invalid_client "
-        "unauthorized_client invalid_auth not_authed token_revoked account_inactive missing_scope "
-        "insufficient_scope ACCESS_TOKEN_SCOPE_INSUFFICIENT SERVICE_DISABLED accessNotConfigured "
-        "account_deactivated AccountIsDisabled BadCredentials AuthorizationPermissionMismatch "
-        "InsufficientAccountPermissions PGRST301 PGRST303 invalid_grant Unauthenticated",
+        "code": "InvalidClientTokenId SignatureDoesNotMatch AuthFailure UnrecognizedClient "
+        "InvalidAuthenticationInfo keyInvalid invalid_client unauthorized_client invalid_auth "
+        "not_authed account_inactive missing_scope insufficient_scope Unauthenticated "
+        "ACCESS_TOKEN_SCOPE_INSUFFICIENT SERVICE_DISABLED accessNotConfigured account_deactivated "
+        "AccountIsDisabled AuthorizationPermissionMismatch InsufficientAccountPermissions "
+        "PGRST301 PGRST303 invalid_grant token_revoked",
     }),
     Rule(causes.CREDENTIALS,
          {"code": "ExpiredToken token_expired InvalidSignature AuthenticationFailed"},
@@ -69,7 +68,7 @@ _CODES = (
     Rule(causes.CREDENTIALS, {"frame": "imaplib.login imaplib.authenticate poplib.pass_"},
          also={"class": "imaplib.error poplib.error_proto"}),
     Rule(causes.CREDENTIALS, {"mongodb": "13", "websocket": "1008 3000 4*"},
-         rf"{phrases.BAD_LOGIN}|{phrases.NO_ACCESS}|{phrases.BAD_KEY}|{phrases.UNAUTHORIZED}"),
+         f"{phrases.BAD_LOGIN}\n{phrases.NO_ACCESS}\n{phrases.BAD_KEY}\n{phrases.UNAUTHORIZED}"),
     Rule(causes.QUOTA, {
         "model": "quota",
         "code": "insufficient_quota quota_exhausted insufficient_credits credits_exhausted "
@@ -103,8 +102,7 @@ _CODES = (
         "mssql": "1205 1222", "oracle": "ORA-00054 ORA-00060 ORA-08177", "mongodb": "24 112 251",
         "sqlite": "SQLITE_BUSY* SQLITE_LOCKED* SQLITE_PROTOCOL", "grpc": "ABORTED",
         "name": "WatchError Deadlock* SerializationFailure lock_timeout",
-        "code": "TransactionConflict TransactionInProgress PriorRequestNotComplete "
-        "OperationAborted",
+        "code": "TransactionInProgress PriorRequestNotComplete OperationAborted",
     }),
     Rule(causes.SLOW_QUERY, {
         "sqlstate": "57014 HYT00", "mysql": "1317 1969 3024", "mongodb": "50",
@@ -141,8 +139,9 @@ _ANSWERS = (
     Rule(causes.REFUSED, {"http": "401"}, phrases.WRONG_PASSWORD, also={"flag": "sent_a_key"}),
     Rule(causes.REFUSED, {"http": "402"}, r"declined|card\b|insufficient funds(?!.{0,60}billing)"),
     Rule(causes.REFUSED, {"http": "400 403"} | _MESSAGE, phrases.WAY_FORWARD),
-    Rule(causes.REFUSED, {"http": "404 409 410 422"}, phrases.NOT_SET_UP),
-    Rule(causes.REFUSED, {"http": "404 409 410"}, rf"{phrases.BAD_KEY}|{phrases.KEY_TROUBLE}"),
+    Rule(causes.REFUSED, {"http": "404 409 410 422"},
+         f"{phrases.NOT_SET_UP}\n{phrases.CONTRACT_ENDED}"),
+    Rule(causes.REFUSED, {"http": "404 409 410"}, f"{phrases.BAD_KEY}\n{phrases.KEY_TROUBLE}"),
     Rule(causes.QUOTA, _ANSWER, phrases.NO_BILLING),
     Rule(causes.QUOTA, _TURNED_AWAY | _MESSAGE, phrases.NO_CREDIT, unless=_MENTIONED),
     Rule(causes.REFUSED, _LIMITED, phrases.TOO_LARGE),
@@ -166,14 +165,16 @@ _ANSWERS = (
     Rule(causes.QUOTA, _ANSWER, phrases.NEEDS_A_PLAN, unless=_MENTIONED),
     Rule(causes.NO_PERMISSION, _ANSWER, phrases.SHUT_OUT),
     Rule(causes.CREDENTIALS, _FORBIDDEN, phrases.NO_ACCESS),
-    Rule(causes.NO_PERMISSION, _FORBIDDEN, rf"{phrases.ACCOUNT_CLOSED}|{phrases.LONG_WINDOW}",
+    Rule(causes.NO_PERMISSION, _FORBIDDEN, f"{phrases.ACCOUNT_CLOSED}|{phrases.LONG_WINDOW}",
          unless=(Choice.ACCOUNT,)),
     Rule(causes.NO_PERMISSION,
          _FORBIDDEN | _MESSAGE | {"code": "AccessDenied UnauthorizedOperation"},
          phrases.NO_PERMISSION, unless=_RESOURCE),
-    Rule(causes.NO_PERMISSION, _FORBIDDEN, r"insufficient (permiss|privilege)", unless=_RESOURCE),
     Rule(causes.CREDENTIALS, _ANSWER, phrases.KEY_TROUBLE, unless=_MENTIONED),
+    Rule(causes.QUOTA, _ANSWER, phrases.CONTRACT_ENDED, unless=(Choice.ACCOUNT,)),
+    Rule(causes.NO_RESOURCE, _ANSWER, phrases.RETIRED),
     Rule(causes.CONTENDED, _ANSWER, phrases.CONTENDED, unless=HOST),
+    Rule(causes.NO_PERMISSION, _FORBIDDEN, phrases.THE_CALLER, unless=_RESOURCE),
     Rule(causes.NO_PERMISSION, _FORBIDDEN, unless=_SUBJECT),
     Rule(causes.NO_RESOURCE, {"http": "404"},
          r"model: \S|models?[ /][\w ./:]{1,80} (is )?(not found|does not exist)",
@@ -240,6 +241,8 @@ _SYSTEM = (
     Rule(causes.BAD_FILE, _MESSAGE,
          r"(cannot|unable to) open database|not a valid duck ?db|corrupt database|image is malf"),
     Rule(causes.BAD_FILE, _MESSAGE, r"write a readonly database", unless=QUERY),
+    Rule(causes.NOT_SET_UP, {"name": "UnsupportedProtocol MissingSchema"},
+         r"((?<=url /)|(?<=url none/))\w+(?=[/?:]|$)", unless=PATH),  # the base URL is unset
     Rule(causes.NOT_SET_UP, {"frame": "os.__getitem__"}, unless=(Choice.CODE,)),
     Rule(causes.NOT_SET_UP, {
         "frame": "pydantic_settings.main.__init__",
@@ -273,7 +276,7 @@ _NAMES = (
     Rule(causes.NO_RESOURCE, _MESSAGE,
          r"fatal: +database [\w ]+ does not exist|permission denied for database|unknown database"),
     Rule(causes.BUSY, {"class": "redis.ResponseError valkey.ResponseError"},
-         r"^(busy|loading|noreplicas) |^you can't write against a read only|^max number of cl"),
+         r"^(busy|loading|noreplicas) |^you cannot write against a read only|^max number of cl"),
     Rule(causes.RATE_LIMITED,
          {"name": "*RateLimit *RateLimited *TooManyRequests RetryAfter FloodWait"}),
     Rule(causes.UNREACHABLE, {

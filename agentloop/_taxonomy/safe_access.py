@@ -14,8 +14,7 @@ T = TypeVar("T")
 
 MAX_FRAMES = 60
 
-_BRIEF = reprlib.Repr()
-_BRIEF.maxlevel, _BRIEF.maxstring = 3, 2_000
+_PRINT_ARGUMENTS = (BaseException.__str__, KeyError.__str__)
 
 
 @cache
@@ -78,15 +77,26 @@ def string(value: object) -> str:
 
 
 def message(exc: object) -> str:
-    """`str(exc)`. Where that would be the repr of a huge value, it is abbreviated."""
-    if type(exc).__str__ in (BaseException.__str__, KeyError.__str__):
-        values = items(read(exc, "args"))
-        is_repr = len(values) > 1 or type(exc).__str__ is KeyError.__str__
-        for value in values:
-            limit = 100_000 if type(value) in (str, bytes) else 1_000
-            if (is_repr or type(value) is not str) and (call_or_none(len, value) or 0) > limit:
-                return ", ".join(call_or_none(_BRIEF.repr, each) or "" for each in values)
+    """`str(exc)`, unless that would print a huge or deeply nested structure in its arguments."""
+    if type(exc).__str__ in _PRINT_ARGUMENTS:
+        arguments = items(read(exc, "args"))
+        values = list(arguments)
+        for value in values:  # the list grows as containers and exceptions are opened
+            values += items(read(value, "args") if isinstance(value, BaseException) else value, 300)
+            if len(values) > 300 or (isinstance(value, str | bytes) and len(value) > 100_000):
+                return ", ".join(ends(string(each), 10_000) or _brief(each) for each in arguments)
     return string(call_or_none(str, exc))
+
+
+def _brief(value: object) -> str:
+    return "" if isinstance(value, BaseException) else call_or_none(_ShortRepr().repr, value) or ""
+
+
+class _ShortRepr(reprlib.Repr):
+    def repr1(self, x: object, level: int) -> str:
+        if isinstance(x, BaseException) or (isinstance(x, dict | set) and len(x) > 500):
+            return f"{type(x).__name__}(...)"
+        return super().repr1(x, min(level, 2))
 
 
 def ends(text: str, size: int) -> str:

@@ -186,7 +186,9 @@ def sqlite_is_locked(note):
 
 
 def mail(to, **replies):
-    with smtplib.SMTP(LOCAL, rig.dialogue("220 mail", **replies, other="250 OK"), "shop") as server:
+    with smtplib.SMTP(
+        LOCAL, rig.dialogue("220 mail", **replies, QUIT="221 Bye", other="250 OK"), "shop"
+    ) as server:
         server.sendmail("shop@example.com", [to], "Hello")
 
 

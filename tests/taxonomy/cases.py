@@ -81,6 +81,15 @@ CASES = {
         keyed(409, "Item temporarily unavailable"),
         keyed(400, "timeout must be below 30"),
         keyed(400, "Invalid client ID"),
+        keyed(400, "The subscription has expired"),
+        keyed(400, "Missing required field scope"),
+        keyed(400, "Invalid location. API key accepted"),
+        keyed(403, "The customer's subscription has expired"),
+        keyed(403, "The share token does not match"),
+        keyed(403, "You cannot delete another user's API key"),
+        keyed(403, "Your plan allows at most 100 results"),
+        http(403, url="https://api.shop.test/license?token=a"),
+        shaped("crm.ApiException", "headers: {'Allow-Credentials': 'true'}", status=403),
         keyed(500, "Input validation error: 'path' is a required property"),
         http(500, {"code": "23505", "hint": None}),
         smtplib.SMTPDataError(452, b"Too many recipients"),
@@ -200,6 +209,10 @@ CASES = {
         keyed(403, "Insufficient permissions"),
         keyed(429, "Limited to 1000 calls per month"),
         keyed(500, "The mail provider's API key is not configured"),
+        keyed(410, "This API version has been retired"),
+        keyed(403, "This needs the contacts.write scope"),
+        keyed(403, "Exports are not part of your current plan"),
+        raised(httpx.get, "/orders"),
         keyed(500, "write /var/data: no space left on device"),
     ],
 }
@@ -207,6 +220,7 @@ CASES = {
 
 WITHOUT_ARGUMENTS = [
     http(403),
+    keyed(400, "The licence has expired"),
     keyed(403, "This workspace has been suspended"),
     PermissionError(errno.EPERM, "Operation not permitted"),
 ]

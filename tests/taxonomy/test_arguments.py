@@ -66,14 +66,12 @@ def test_a_subdomain_or_a_port_can_be_the_choice():
     assert severity(refused("http://localhost:8080/"), order_id=8081) == "transient"
 
 
-@pytest.mark.parametrize(
-    ("get", "other"), [(httpx.get, "transient"), (urllib.request.urlopen, "fixable")]
-)
-def test_a_real_refusal_is_judged_by_where_the_client_says_it_was_going(get, other, closed):
+@pytest.mark.parametrize("get", [httpx.get, urllib.request.urlopen])
+def test_a_real_refusal_is_judged_by_where_the_client_was_going(get, closed):
     url = f"http://127.0.0.1:{closed}/a"
     exc = raised(get, url)
     assert severity(exc, url=url) == "fixable"
-    assert severity(exc, url="https://news.test/story") == other  # urllib does not say
+    assert severity(exc, url="https://news.test/story") == "transient"
     assert severity(exc, order_id=7) == "transient"
 
 
@@ -171,3 +169,8 @@ def test_a_parameters_name_changes_no_verdict(name):
 )
 def test_a_search_phrase_is_not_taken_for_a_command_or_a_query(words):
     assert severity(TimeoutError(), q=words) == "transient"
+
+
+@pytest.mark.parametrize("url", ["orders", "/orders/7", "our orders", "café", "shop.test/a", ""])
+def test_a_url_without_a_host_is_the_models_if_it_gave_it(url):
+    assert severity(raised(httpx.get, url), given=url) == "fixable"

@@ -26,6 +26,12 @@ def test_evidence_is_found_a_thousand_deep(wrap):
     assert describe(exc).startswith(type(exc).__name__)
 
 
+def test_a_message_that_doubles_at_each_level_is_not_built():
+    exc = wrapped(http(401), 200, lambda e: ValueError(e, e))
+    assert severity(exc) == "unfixable"
+    assert describe(exc).startswith("ValueError")
+
+
 def test_a_cycle_ends():
     first, second = RuntimeError(), http(503)
     caused(first, caused(second, first))

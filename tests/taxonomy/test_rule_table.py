@@ -1,8 +1,8 @@
-import re
 import subprocess
 import sys
 
 from agentloop._taxonomy import builtin
+from agentloop._taxonomy.matching import quotes
 from agentloop._taxonomy.rules import RULES
 from tests.taxonomy import rule_table
 from tests.taxonomy.cases import CASES, WITHOUT_ARGUMENTS
@@ -37,7 +37,7 @@ def test_every_row_decides_a_case(monkeypatch):
 def test_every_row_says_whose_words_it_reads_and_no_phrase_matches_nothing():
     for rule in RULES:
         assert rule.on, rule.cause.reason
-        assert rule.says is None or not re.search(rule.says, ""), rule.cause.reason
+        assert not list(quotes("some words", rule.says or "")), rule.cause.reason
 
 
 def test_importing_agentloop_compiles_no_rule():

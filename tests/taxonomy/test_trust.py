@@ -118,6 +118,8 @@ TEXTS = {
         "Timeout 5000ms exceeded while waiting for locator('#save')",
         "UnauthorizedError: only an owner may do this",
         "Monthly limit reached for the list cats",
+        "Refused to store a credential",
+        "The refund exceeds the available credits",
         "HTTP 404: try another name",
     ],
 }
@@ -213,3 +215,22 @@ def wrapping(inner, write):
 def test_a_wrapper_is_judged_by_its_context_only_if_it_quotes_it(inner, write, expected):
     found = verdict(wrapping(inner, write), order_id=7)
     assert (found.severity, found.from_text) == (expected, False)
+
+
+@pytest.mark.parametrize(
+    "spell", [" ".join, "_".join, lambda words: "".join(map(str.title, words))]
+)
+@pytest.mark.parametrize("subject", ["api key", "access token", "client secret", "credentials"])
+@pytest.mark.parametrize("condition", ["missing", "invalid", "revoked", "rejected", "disabled"])
+def test_a_subject_and_a_condition_are_read_in_any_order_or_spelling(spell, subject, condition):
+    for words in f"{subject} {condition}", f"{condition} {subject}":
+        said = spell(words.split())
+        assert severity(ToolError(said), query="cats") == "unfixable"
+        assert severity(http(400, {"code": said}), query="cats") == "unfixable"
+        assert severity(ToolError(f"No note has the title {said}"), title=said) == "fixable"
+
+
+def test_an_applications_own_name_is_read_as_words_and_still_needs_a_second_sign():
+    name = "shop.IntegrationNotConnected"
+    assert severity(shaped(name, "Add a calendar in the settings"), day="Monday") == "unfixable"
+    assert severity(shaped(name, "Pick another calendar"), day="Monday") == "fixable"
