@@ -294,10 +294,10 @@ def _could_be_contacted(given: Address, backend: bool) -> bool:
     if given.scheme:
         is_web = given.scheme in ("http", "https")
         return given.scheme not in ("s3", "gs", "az", "abfs", "file") and not (backend and is_web)
-    is_name = regex(r".+\.[a-z]{2,}").fullmatch(given.host) and not regex(_FILE_NAME).fullmatch(
-        given.host
-    )
-    return bool(is_name or given.is_numeric or (given.port and given.host[0].isalpha()))
+    host = given.host
+    is_name = regex(r".+\.[a-z]{2,}").fullmatch(host) and not regex(_FILE_NAME).fullmatch(host)
+    has_port = (given.port or 0) > 20 and host[0].isalpha()  # "cart:7" is a key
+    return bool(is_name or given.is_numeric or has_port)
 
 
 def _words(text: str) -> str:

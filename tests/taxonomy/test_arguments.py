@@ -93,6 +93,7 @@ def test_an_error_that_names_no_host_is_fixable_if_any_argument_could_be_it():
     assert severity(exc, server="db7:5432") == "fixable"
     assert severity(exc, page="https://news.test") == "fixable"
     assert severity(exc, address="10 Downing Street", file="a.md", price=1.5) == "transient"
+    assert severity(exc, key="cart:7") == "transient"
 
 
 def test_a_web_address_is_not_what_a_database_driver_connects_to():
