@@ -9,6 +9,9 @@ fixable    Other arguments or another approach could work. So is any failure of 
 transient  The same call could work later.
 unfixable  The tool's own credentials, quota, installation or settings are at fault.
 
+The sample is split by a seed. Never fit the rules to its held-out half, which gives the published
+estimate: after a change to the rules, a new estimate needs a new sample.
+
 A false stop is a fixable failure judged otherwise. The exit status is 1 on a false stop, on a
 planted secret in a description, below 90% right in a batch, or below 75% of the texts
 that are not fixable.
