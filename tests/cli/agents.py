@@ -50,7 +50,6 @@ def export(context: Context):
     context.progress(HOSTILE)
 
 
-asking, exporting = calling(ask_age), calling(export)
 echo = Agent(ScriptedModel(lambda args: f"You said {args.messages[-1].content!a}"))
 chatty = Agent(ScriptedModel(["word\n" * 200_000]))
 hostile, failing, paying, slow = map(calling, (shout, fail, pay, slow_pay))
@@ -58,3 +57,4 @@ limited = calling(shout, limits=Limits(steps=1))
 broke = Agent(ScriptedModel([ModelError("No credit.", kind="quota")]))
 picky = Agent(ScriptedModel(["no"]), retry_strategy=Ladder(int))
 buggy = Agent(ScriptedModel([RuntimeError(HOSTILE)]))
+asking, exporting = calling(ask_age), calling(export)
