@@ -43,6 +43,7 @@ _SECRET = r"\0(eyJ[\w-]{8}|(sk|pk|rk|ghp|gho|xox[bp])[_-][\w-]{6})"
 _PATH = r"\0(~|\.{0,2})/\S|\.(db|sqlite3?|duckdb)\b"
 _IDENTIFIER = r"\0[\w.-]{0,40}[\d@][\w.@-]{0,40}\0"
 _ADDRESS = r"(?i)[^@]{1,60}://.*|([\w.-]{1,60}@)?\[?[\w-]{0,63}([.:][\w-]{0,63}){1,9}\]?([:/].*)?"
+_DOTTED_NUMBER = r"\b\d+(\.\d+){2,}"
 _FILE_NAME = r".+\.(md|txt|csv|json|pdf|py|[jt]s|ya?ml|html?|xml|log|png|jpe?g|(doc|xls|ppt)x?|zip)"
 _NAMED = (
     r"(?:['\"`\[]|\b(?:table|relation|column|schema|bucket|index|name|model|user|database"
@@ -122,7 +123,7 @@ class Arguments:
 
     def are_named_in(self, text: str) -> bool:
         """Whether the text names any value, other than as a piece of an address or a version."""
-        return self._is_in(regex(rf"{addresses.URL}|\b\d+(\.\d+){{2,}}").sub("", text), 1)
+        return self._is_in(regex(rf"{addresses.URL}|{_DOTTED_NUMBER}").sub("", text), 1)
 
     def removed_from(self, text: str) -> str:
         """The text, without the arguments that it repeats."""
@@ -266,7 +267,7 @@ class Arguments:
 
     def _chose_name(self, chain: Sequence[Evidence]) -> bool:
         """Whether an argument names the table, bucket, module or variable that the error does."""
-        lines = [seen.message.partition("\n")[0] for seen in chain]
+        lines = [regex(_DOTTED_NUMBER).sub("", each.message.partition("\n")[0]) for each in chain]
         names = [name for line in lines for name in regex(_NAMED).findall(line)[:10]][:20]
         if any(self.contains(name) or self.contains(name.rpartition(".")[2]) for name in names):
             return True

@@ -153,7 +153,7 @@ _ANSWERS = (
     Rule(causes.QUOTA, _TURNED_AWAY | _MESSAGE, phrases.QUOTA, unless=_MENTIONED),
     Rule(causes.RATE_LIMITED, {
         "http": "420 429", "grpc": "RESOURCE_EXHAUSTED", "name": "RateLimit Throttl* *Throttled",
-        "code": "TooManyRequests RequestLimitExceeded SlowDown ProvisionedThroughputExceeded "
+        "code": "Throttling TooManyRequests RequestLimitExceeded SlowDown ProvisionedThroughput* "
         "*RateLimitExceeded RateLimited RequestRateTooLarge OVER_QUERY_LIMIT RESOURCE_EXHAUSTED",
     }),
     Rule(causes.RATE_LIMITED, _ANSWER, phrases.RATE_LIMITED),

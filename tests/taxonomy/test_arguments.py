@@ -175,3 +175,10 @@ def test_a_search_phrase_is_not_taken_for_a_command_or_a_query(words):
 @pytest.mark.parametrize("url", ["orders", "/orders/7", "our orders", "café", "shop.test/a", ""])
 def test_a_url_without_a_host_is_the_models_if_it_gave_it(url):
     assert severity(raised(httpx.get, url), given=url) == "fixable"
+
+
+@pytest.mark.parametrize("id", [0, 1, 127])
+def test_a_number_in_an_address_is_not_the_models_choice(id):
+    text = 'connection to server at "127.0.0.1" failed: FATAL: database "shop" does not exist'
+    assert severity(RuntimeError(text), id=id) == "unfixable"
+    assert severity(RuntimeError(text), id="shop") == "fixable"

@@ -234,3 +234,8 @@ def test_an_applications_own_name_is_read_as_words_and_still_needs_a_second_sign
     name = "shop.IntegrationNotConnected"
     assert severity(shaped(name, "Add a calendar in the settings"), day="Monday") == "unfixable"
     assert severity(shaped(name, "Pick another calendar"), day="Monday") == "fixable"
+
+
+def test_a_throttling_code_is_read_from_text():
+    text = "An error occurred (ThrottlingException) when calling the Query operation"
+    assert severity(RuntimeError(text)) == "transient"
