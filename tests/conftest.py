@@ -3,6 +3,7 @@
 import os
 
 import pytest
+import structlog
 
 _PROVIDER_VARIABLES = (
     *("OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AZURE_OPENAI_"),
@@ -24,6 +25,13 @@ _OFFLINE = {
     "CLOUDSDK_CONFIG": os.devnull,
 }
 os.environ.update(_OFFLINE)
+
+
+@pytest.fixture(autouse=True)
+def unconfigured_structlog():
+    """`capture_logs` leaves structlog configured, which would hide later lines from `caplog`."""
+    yield
+    structlog.reset_defaults()
 
 
 def _forbid_skip(report):
