@@ -24,9 +24,9 @@ def sync(session, *groups):
 
 @nox.session
 def tests(session):
-    """Run the tests. Arguments after -- go to pytest."""
+    """Run the tests in two processes. Arguments after -- go to pytest, such as -n0 for one."""
     sync(session, "test")
-    session.run("pytest", *session.posargs)
+    session.run("pytest", "-n2", "--dist=loadfile", *session.posargs)
 
 
 @nox.session

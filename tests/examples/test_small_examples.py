@@ -56,7 +56,7 @@ async def test_the_handler_refuses_a_blank_question():
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-def test_the_computer_user_mends_a_move_stays_small_and_stops_with_its_browser():
+def test_the_computer_user_corrects_a_move_stays_small_and_stops_with_its_browser():
     mended, killed, stopped, *_, ending, largest, whole = output_of("computer_use.py")
     assert mended.startswith("Step 1, fixable: ValueError")
     assert killed.startswith("The button reads 99.")
