@@ -192,7 +192,7 @@ def agent_with_secrets():
     return Agent(model, instructions="secret-instructions", tools=[look, fail])
 
 
-@pytest.mark.parametrize("show", [(), *SECRETS, set(SECRETS)], ids=str)
+@pytest.mark.parametrize("show", [(), *SECRETS, set(SECRETS)], ids=["none", *SECRETS, "all"])
 async def test_a_client_sees_only_what_the_handler_shows(app, http, show):
     route(app, agent_with_secrets(), show=show)
     streamed = (await http.post("/chat", json=HELLO)).text

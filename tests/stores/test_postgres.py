@@ -31,7 +31,7 @@ from tests.stores.test_conversations import AWKWARD, say
         {"prepare_threshold": 0},
         {"client_encoding": "SQL_ASCII"},
     ],
-    ids=str,
+    ids=lambda settings: "-".join(settings) or "defaults",
 )
 async def test_your_own_pool_works_and_is_left_as_it_was(schema, settings):
     async with AsyncConnectionPool(schema.url, kwargs=settings, min_size=1, open=False) as pool:
