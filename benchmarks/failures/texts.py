@@ -138,7 +138,7 @@ LATEST = [
     (F, "Coolify API error: Not found.", {"project": "docs"}),
     (F, "Conversation not found", {"id": "c_9"}),
     (F, "column oi.price does not exist", {"sql": "SELECT oi.price FROM order_items oi"}),
-    (F, "no language server for file:///work/a.c", {"uri": "file:///work/a.c"}),
+    (F, "no language server for file:///src/a.c", {"uri": "file:///src/a.c"}),
     (F, "No changes to commit - no commits found", {"message": "Fix the timeout"}),
     (F, "SEQUENCE_VIEWER_FILE_EXPIRED: The original file changed. Reopen it.", {"file": "a.fasta"}),
     (F, "Tool execution failed: Invalid relations\nValidation errors:\n- data (root level): Invalid relations", {"data": {"sections": [3]}}),
