@@ -24,7 +24,7 @@ def svg(samples):
                 f'<rect x="{x}" y="{y - 12}" width="{width:.1f}" height="15" fill="{colour}"/>',
                 f'<text x="{x + width + 6:.1f}" y="{y}">{number(value)}</text>',
             ]
-    size = f"{2 * _PANEL + 16} {len(CASES) // 2 * height + 12}"
+    size = f"{2 * _PANEL + 16} {(len(CASES) + 1) // 2 * height + 12}"
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {size}" role="img" '

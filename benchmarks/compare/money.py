@@ -41,10 +41,12 @@ async def endings(build):
             if name == "down":
                 backend = f"http://127.0.0.1:{dead.getsockname()[1]}/"
             contender = build(scenarios.tools(name, backend))
-            ask = contender.stream if name == "cut" else contender.run
+            prompt = workload.prompt(scenario=name, run=run)
             answer, error = None, ""
             try:
-                answer = await ask(workload.prompt(scenario=name, run=run))
+                answer = await (
+                    contender.stream(prompt, []) if name == "cut" else contender.run(prompt)
+                )
             except Exception as raised:
                 error = f"{type(raised).__name__}: {raised}"
             counts = httpx.get(f"{server}/counts/{run}").json()

@@ -21,12 +21,17 @@ class Case(NamedTuple):
     targets: tuple[float, ...] = ()
     """How many times better than the best peer each of ours is meant to be."""
 
+    @property
+    def name(self):
+        return self.title.partition(":")[0] + ", memory" * (self.figure == "peak")
+
 
 CASES = [
-    Case("10-step run, 5 tools: ms a step", "alone", "short", (2.5, 4)),
-    Case("100 steps, 2 KB results: ms a step", "alone", "long", (4, 6)),
-    Case("2,000 streamed chunks: µs a chunk", "alone", "stream", (2.5, 5)),
-    Case("500 concurrent runs: CPU s", "crowd 500", "cpu", (2.5, 5)),
+    Case("10-step run, 5 tools: ms a step", "alone", "short", (2.7, 5)),
+    Case("100 steps, 2 KB results: ms a step", "alone", "long", (6, 10)),
+    Case("100 chats at 50 tokens a second: µs a token", "chats 100", "token", (2, 3.5)),
+    Case("2,000 chunks in one burst: µs a chunk", "alone", "stream", (2.5, 5)),
+    Case("500 concurrent runs: CPU s", "crowd 500", "cpu", (3.2, 7.5)),
     Case("500 concurrent runs: peak MB", "crowd 500", "peak", (1.5, 1.5)),
     Case("Import, build, first run: ms", "alone", "start", (2.5, 2)),
 ]
@@ -57,22 +62,59 @@ def titles(names):
 
 
 def speed(samples):
-    names = having(samples, "alone")
-    rows = [[c.title, *(cell(samples[n, c.case, c.figure]) for n in names)] for c in (*CASES, LAG)]
-    return table(["Case", *titles(names)], names and rows)
+    """A figure from fewer rounds than the others says how many it had."""
+    cases = [case for case in (*CASES, LAG) if having(samples, case.case)]
+    names = [n for case in cases[:1] for n in having(samples, case.case) if n not in rig.CHATS_ONLY]
+    rows = [[samples[name, case.case, case.figure] for name in names] for case in cases]
+    rounds = max((len(values) for row in rows for values in row), default=0)
+    cells = [
+        [case.title, *(cell(v) + f" ({len(v)})" * (len(v) < rounds) for v in row)]
+        for case, row in zip(cases, rows, strict=True)
+    ]
+    return table(["Case", *titles(names)], names and cells)
+
+
+def compared(samples):
+    """For each case: the best peer, and how many times better each of ours is."""
+    for case in CASES:
+        middle = {n: median(samples[n, case.case, case.figure]) for n in having(samples, case.case)}
+        if best := min((n for n in middle if n in rig.PEERS), key=middle.get, default=None):
+            yield case, best, {n: middle[best] / middle[n] for n in middle if n in rig.OURS}
+
+
+def ratios(samples):
+    found = list(compared(samples))
+    rows = [
+        [case.name, *titles([best]), *(f"{ratio:.2f}×" for ratio in ours.values())]
+        for case, best, ours in found
+    ]
+    return table(["Times better", "Best peer", *titles(found[0][2] if found else [])], rows)
 
 
 def targets(samples):
-    names, rows = having(samples, "alone"), []
-    peers, ours = ([name for name in names if name in group] for group in (rig.PEERS, rig.OURS))
-    for title, case, figure, wanted in CASES if peers and ours else ():
-        middle = {name: median(samples[name, case, figure]) for name in names}
-        best = min(peers, key=middle.get)
-        rows.append([title.partition(":")[0] + ", memory" * (figure == "peak"), *titles([best])])
-        for name in ours:
-            ratio, target = middle[best] / middle[name], wanted[rig.OURS.index(name)]
-            rows[-1].append(f"{ratio:.2f}× ({target}×{'' if ratio >= target else ', **missed**'})")
-    return table(["Times better (target)", "Best peer", *titles(ours)], rows)
+    """For the terminal alone."""
+    return "\n".join(
+        f"{'met   ' if ratio >= target else 'MISSED'} {ratio:5.2f}× of {target}×: "
+        f"{case.name}, {rig.CONTENDERS[name].title}"
+        for case, _, ours in compared(samples)
+        for name, ratio in ours.items()
+        for target in [case.targets[rig.OURS.index(name)]]
+    )
+
+
+def chats(samples):
+    figures = {
+        "token": "CPU µs a token",
+        "p50": "Delay p50, ms",
+        "p99": "Delay p99, ms",
+        "first p50": "First token's p50, ms",
+        "first p99": "First token's p99, ms",
+    }
+    rows = [
+        [*titles([name]), *(cell(samples[name, "chats 100", figure]) for figure in figures)]
+        for name in having(samples, "chats 100")
+    ]
+    return table(["100 chats", *figures.values()], rows)
 
 
 def profile(samples):
@@ -126,24 +168,36 @@ def money(samples):
     return table(["Model calls / tokens", *titles(names)], names and rows)
 
 
-def machine(rounds):
+def conditions(rounds, peers=()):
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
     pins = dict(line.split("==") for line in rig.PINS.read_text().splitlines() if "==" in line)
-    peers = (rig.CONTENDERS[name] for name in rig.PEERS)
-    versions = ", ".join(f"{peer.title} {pins[peer.environment]}" for peer in peers)
+    entries = (rig.CONTENDERS[name] for name in peers)
+    versions = ", ".join(f"{peer.title} {pins[peer.environment]}" for peer in entries)
     return (
-        f"{rounds} rounds on {os.cpu_count()} cores of {model[1] if model else platform.machine()}"
-        f", {platform.system()}, Python {platform.python_version()}.\n{versions}."
+        f"{rounds} round{'s' * (rounds > 1)} on {os.cpu_count()} cores of "
+        f"{model[1] if model else platform.machine()}, {platform.system()}, "
+        f"Python {platform.python_version()}." + f"\n{versions}." * bool(peers)
     )
 
 
-def tables(samples, rounds):
-    made = {
-        each.__name__: each(samples)
-        for each in (speed, targets, profile, growth, crowds, stores, money)
+TABLES = {
+    "speed": (speed, ratios, chats),
+    "profile": (profile,),
+    "scale": (growth, crowds),
+    "stores": (stores,),
+    "money": (money,),
+}
+
+
+def tables(part, samples, rounds):
+    """A part's tables by their markers' names, each with the conditions of its measurement."""
+    peers = [name for name in rig.PEERS if any(key[0] == name for key in samples)]
+    return {
+        each.__name__: f"{body}\n\n{conditions(rounds, peers if each in (speed, money) else ())}"
+        for each in TABLES[part]
+        if (body := each(samples))
     }
-    return {"machine": machine(rounds), **made}
 
 
 def write(made):

@@ -32,6 +32,7 @@ CONTENDERS = {
     "floor_aiohttp": Entry("Bare loop, aiohttp", "extras"),
 }
 OURS = ["ours", "ours_aiohttp"]
+CHATS_ONLY = [name for name in CONTENDERS if name.endswith("_unbatched")]
 PEERS = [name for name in CONTENDERS if name.startswith("peer_")]
 
 _PEER_PACKAGES = {

@@ -7,8 +7,7 @@ from collections import Counter
 
 _GROUPS = {
     "agentloop": ("agentloop", "dataclasses"),
-    "httpx and httpx-aiohttp": ("httpx", "httpx_aiohttp", "httpcore", "h11"),
-    "aiohttp": ("aiohttp", "yarl", "multidict", "aiohappyeyeballs"),
+    "aiohttp": ("aiohttp", "yarl", "multidict", "aiohappyeyeballs", "propcache"),
     "asyncio, anyio and sockets": ("asyncio", "anyio", "sniffio", "selectors", "socket"),
 }
 _GROUP_OF = {package: group for group, packages in _GROUPS.items() for package in packages}

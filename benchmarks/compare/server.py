@@ -11,6 +11,7 @@ import resource
 from collections import Counter, defaultdict
 from http import HTTPStatus
 
+import paced
 import scenarios
 import workload
 from pydantic_core import from_json, to_json
@@ -59,22 +60,60 @@ def completion(message, sent):
     return response(200, to_json(body))
 
 
+def event(**fields):
+    head = _HEAD | {"object": "chat.completion.chunk", "system_fingerprint": "fp_0123456789"}
+    return b"data: %b\n\n" % to_json(head | fields)
+
+
+def delta(content, finish=None):
+    choice = {"index": 0, "delta": content, "logprobs": None, "finish_reason": finish}
+    return event(choices=[choice])
+
+
+def ending(finish, tokens):
+    usage = event(choices=[], usage=usage_of(400, 4 * tokens))
+    return [delta({}, finish), usage, b"data: [DONE]\n\n"]
+
+
+def chunk(data):
+    return b"%x\r\n%b\r\n" % (len(data), data)
+
+
 def events(pieces):
     """A stream's frames. Each event is an HTTP chunk of its own, as providers send them."""
+    texts = (delta({"content": piece}) for piece in pieces)
+    lines = [delta(saying("")), *texts, *ending("stop", len(pieces))]
+    return [_STREAM, *map(chunk, lines), chunk(b"")]
 
-    def event(delta, finish=None):
-        choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}
-        return head | {"choices": [choice]}
 
-    head = _HEAD | {"object": "chat.completion.chunk", "system_fingerprint": "fp_0123456789"}
-    payloads = [
-        event(saying("")),
-        *(event({"content": piece}) for piece in pieces),
-        event({}, "stop"),
-        head | {"choices": [], "usage": usage_of(400, 4 * len(pieces))},
-    ]
-    lines = [b"data: %b\n\n" % data for data in (*map(to_json, payloads), b"[DONE]")]
-    return [_STREAM, *(b"%x\r\n%b\r\n" % (len(line), line) for line in lines), b"0\r\n\r\n"]
+def paced_answer(tokens):
+    """A paced reply yields its writes. A token is made as it is written, to hold that time."""
+    before, after = delta({"content": "TOKEN"}).split(b"TOKEN")
+    yield delta(saying(""))
+    for number in range(tokens):
+        yield before + paced.token(number) + after
+    yield b"".join(ending("stop", tokens))
+
+
+def paced_call(message):
+    [call] = message["tool_calls"]
+    arguments, call["function"]["arguments"] = call["function"]["arguments"], ""
+    yield delta(message | {"tool_calls": [call | {"index": 0}]})
+    for at in range(0, len(arguments), 4):
+        yield delta({"tool_calls": [{"index": 0, "function": {"arguments": arguments[at:][:4]}}]})
+    yield b"".join(ending("tool_calls", len(arguments) // 4))
+
+
+def pace(writes, send):
+    """Send each write in its turn, for as long as `send` returns True."""
+    loop = asyncio.get_running_loop()
+
+    def tick(due):
+        if send(next(writes)):
+            due += 1 / paced.TOKENS_A_SECOND
+            loop.call_at(due, tick, due)
+
+    tick(loop.time())
 
 
 @functools.cache
@@ -94,7 +133,8 @@ def work(script, request, results, sent):
     if len(request["tools"]) != 5:
         return refusal(400, "The request does not declare the five tools.")
     if step + 1 < steps:
-        return completion(calling(step, *workload.call_at(step)), sent)
+        message = calling(step, *workload.call_at(step))
+        return paced_call(message) if "tokens" in script else completion(message, sent)
     for at, result in enumerate(results):
         name, arguments = workload.call_at(at)
         if not result.startswith(workload.result_of(name, arguments.values(), int(script["size"]))):
@@ -107,6 +147,8 @@ def work(script, request, results, sent):
     )
     if pictures != int(script.get("pictures", 0)):
         return refusal(400, f"The request has {pictures} pictures.")
+    if "tokens" in script:
+        return paced_answer(int(script["tokens"]))
     return completion(saying(workload.answer_after(step + 1)), sent)
 
 
@@ -182,9 +224,21 @@ class Connection(asyncio.Protocol):
             self.send(reply)
 
     def send(self, reply):
+        if not isinstance(reply, bytes):
+            self.transport.write(_STREAM)
+            pace(reply, self.send_chunk)
+            return
         self.transport.write(reply)
         if isinstance(reply, Cut):
             self.transport.close()
+
+    def send_chunk(self, data):
+        if self.transport.is_closing():
+            return False
+        # Some clients drop the connection at [DONE] unless the end of the body has come with it.
+        last = data.endswith(b"[DONE]\n\n")
+        self.transport.write(chunk(data) + chunk(b"") * last)
+        return not last
 
 
 async def main():

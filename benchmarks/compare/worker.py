@@ -48,7 +48,7 @@ async def alone(build):
     figures["short"] = await cpu_of(lambda: checked(contender, 10)) / 10 * 1e3
 
     async def stream(chunks, text):
-        expect(await contender.stream(workload.prompt(chunks=chunks)), text)
+        expect(await contender.stream(workload.prompt(chunks=chunks), []), text)
 
     await stream(20, "".join(workload.pieces(20)))
     text = "".join(workload.pieces(CHUNKS))
@@ -75,6 +75,28 @@ async def crowd(build, runs):
     await asyncio.gather(*(checked(contender, 5, latency=0.2) for _ in range(runs)))
     cpu = time.process_time() - began
     return {"cpu": cpu, "run": cpu / runs * 1e3, "peak": peak_megabytes(), "lag": max(lags) * 1e3}
+
+
+async def chats(build, count):
+    """Many 4-second streams at once. Their starts are spread over half a second."""
+    import random
+
+    import paced
+
+    contender, choose = build(workload.tools()), random.Random(0)
+    count, tokens = int(count), 4 * paced.TOKENS_A_SECOND
+
+    async def chat(tokens, wait):
+        await asyncio.sleep(wait)
+        await contender.stream(workload.prompt(steps=1, tokens=tokens), pieces := paced.Arrivals())
+        return pieces
+
+    await chat(5, 0)
+    began = time.process_time()
+    answers = await asyncio.gather(*(chat(tokens, choose.random() / 2) for _ in range(count)))
+    cpu = time.process_time() - began
+    delays = paced.delay_figures([answer.delays(tokens) for answer in answers])
+    return {"token": cpu / count / tokens * 1e6, **delays}
 
 
 def peak_megabytes():
@@ -119,7 +141,7 @@ async def money(build):
 
 
 async def main(contender, case, *arguments):
-    cases = {each.__name__: each for each in (alone, crowd, profile, growth, stored, money)}
+    cases = {each.__name__: each for each in (alone, crowd, chats, profile, growth, stored, money)}
     build = importlib.import_module(f"contenders.{contender}").Contender
     print(json.dumps(await cases[case](build, *arguments)), flush=True)
     os._exit(0)  # closing thousands of connections takes long, and is not measured

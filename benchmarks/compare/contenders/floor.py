@@ -6,7 +6,6 @@ import json
 import os
 import ssl
 
-import httpx
 from workload import INSTRUCTIONS, MODEL
 
 _TYPES = {int: "integer", float: "number", bool: "boolean", str: "string"}
@@ -30,18 +29,24 @@ class Contender:
 
     @contextlib.contextmanager
     def client(self):
+        import httpx  # here, so that the loop over aiohttp does not pay for it
+
         client = self.idle.pop() if self.idle else httpx.AsyncClient(**self.settings)
         yield client
         self.idle.append(client)
 
+    async def post(self, body):
+        with self.client() as client:
+            response = await client.post(self.url, json=body)
+        if response.is_error:
+            raise RuntimeError(response.text)
+        return response.json()
+
     async def run(self, prompt, history=()):
         messages = [*opening(prompt), *history]
         while True:
-            with self.client() as client:
-                response = await client.post(self.url, json=self.fields | {"messages": messages})
-            if response.is_error:
-                raise RuntimeError(response.text)
-            message = response.json()["choices"][0]["message"]
+            reply = await self.post(self.fields | {"messages": messages})
+            message = reply["choices"][0]["message"]
             if not message.get("tool_calls"):
                 return message["content"]
             messages.append(message)
@@ -53,8 +58,8 @@ class Contender:
                     result = repr(error)
                 messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
 
-    async def stream(self, prompt):
-        body, pieces = self.fields | {"messages": opening(prompt), "stream": True}, []
+    async def stream(self, prompt, pieces):
+        body = self.fields | {"messages": opening(prompt), "stream": True}
         with self.client() as client:
             async with client.stream("POST", self.url, json=body) as response:
                 async for line in response.aiter_lines():

@@ -14,8 +14,7 @@ class Contender:
     async def run(self, prompt):
         return (await self.agent.run(prompt)).output
 
-    async def stream(self, prompt):
-        pieces = []
+    async def stream(self, prompt, pieces):
         async with self.agent.stream(prompt) as events:
             async for event in events:
                 if isinstance(event, TextDelta):

@@ -15,8 +15,7 @@ class Contender:
             raise RuntimeError(output.content)
         return output.content
 
-    async def stream(self, prompt):
-        pieces = []
+    async def stream(self, prompt, pieces):
         async for event in self.agent.arun(prompt, stream=True):
             if event.event == "RunContent":
                 pieces.append(event.content or "")

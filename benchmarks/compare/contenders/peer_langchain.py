@@ -11,7 +11,8 @@ class Contender:
         state = await self.agent.ainvoke({"messages": [{"role": "user", "content": prompt}]})
         return state["messages"][-1].content
 
-    async def stream(self, prompt):
+    async def stream(self, prompt, pieces):
         state = {"messages": [{"role": "user", "content": prompt}]}
-        chunks = self.agent.astream(state, stream_mode="messages")
-        return "".join([chunk.content async for chunk, _ in chunks])
+        async for chunk, _ in self.agent.astream(state, stream_mode="messages"):
+            pieces.append(chunk.content)
+        return "".join(pieces)

@@ -18,8 +18,7 @@ class Contender:
     async def run(self, prompt):
         return (await Runner.run(self.agent, prompt, **self.limits)).final_output
 
-    async def stream(self, prompt):
-        pieces = []
+    async def stream(self, prompt, pieces):
         async for event in Runner.run_streamed(self.agent, prompt).stream_events():
             raw = event.type == "raw_response_event"
             if raw and event.data.type == "response.output_text.delta":

@@ -11,6 +11,8 @@ class Contender:
     async def run(self, prompt):
         return (await self.agent.run(prompt, usage_limits=self.limits)).output
 
-    async def stream(self, prompt):
+    async def stream(self, prompt, pieces):
         async with self.agent.run_stream(prompt) as result:
-            return "".join([piece async for piece in result.stream_text(delta=True)])
+            async for piece in result.stream_text(delta=True):
+                pieces.append(piece)
+        return "".join(pieces)
