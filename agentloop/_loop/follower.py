@@ -108,7 +108,7 @@ class Follower(EventStream[OutputT]):
         with anyio.CancelScope(shield=True):
             await self._watching.aclose()
 
-    async def __anext__(self) -> Event:
+    async def _read(self, *, wait: bool) -> Event | None:
         if (feed := self._feed) is None:
             raise RuntimeError("Enter the stream first: async with conversation.follow() as events")
         partial = self._partial
@@ -125,6 +125,8 @@ class Follower(EventStream[OutputT]):
             if partial and partial.is_behind:
                 continue
             if running:
+                if not wait:
+                    break
                 await feed.events.change()
             elif event := self._end(feed):
                 if partial and (output := partial.last()):
@@ -132,7 +134,7 @@ class Follower(EventStream[OutputT]):
                 self._at.advance(event)
                 self._moved = self._over = True
                 return event
-        raise StopAsyncIteration
+        return None
 
     def _is_running(self, feed: Feed) -> bool:
         """A run counts as going until its lease is free, so that the next can start at once."""

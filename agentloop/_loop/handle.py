@@ -123,12 +123,18 @@ class EventStream(Generic[OutputT]):
         return self
 
     async def __anext__(self) -> Event:
+        if event := await self._read(wait=True):
+            return event
+        raise StopAsyncIteration
+
+    async def _read(self, *, wait: bool) -> Event | None:
+        """None after the last event. Unless it may `wait`, also if the next is not there yet."""
         if self._handle is None:
             raise RuntimeError("Enter the stream first: async with agent.stream(...) as events")
         events, partial = self._handle.events, self._partial
         if partial and (output := await partial.next()):
             return output
-        if event := self._held_back or events.take() or await events.read():
+        if event := self._held_back or events.take() or (await events.read() if wait else None):
             if partial:
                 partial.observe(event)
                 output = partial.last() if type(event) is RunFinished else None
@@ -141,11 +147,17 @@ class EventStream(Generic[OutputT]):
                 self._count()
             self._uncounted.append(event)
             return event
-        await asyncio.wait((self._handle.task,))
-        if not self._over:
-            self._over = True
-            self._handle.task.result()
-        raise StopAsyncIteration
+        if wait:
+            await asyncio.wait((self._handle.task,))
+            if not self._over:
+                self._over = True
+                self._handle.task.result()
+        return None
+
+
+def next_event(stream: EventStream[Any], *, wait: bool) -> Awaitable[Event | None]:
+    """For a reader that sends in one write all the events that are there already."""
+    return stream._read(wait=wait)
 
 
 async def fails_before_request(stream: EventStream[Any]) -> bool:

@@ -70,7 +70,7 @@ class AGUIResponse(FrontEndResponse):
         self._use(_AGUITranslator(self._shown, None if isinstance(body, str) else body, ids))
         self._empty = ({"type": "RUN_FINISHED", **ids},)
 
-    def _encode_nothing(self) -> bytes:
+    def _encode_nothing(self) -> str:
         return self._frames(self._empty)  # the client takes a 204 for a failure
 
 

@@ -34,23 +34,13 @@ async def cancel_on_disconnect(request: Request, run: Awaitable[T]) -> T:
             The 503 is sent as the `shutting_down` problem, unless the app handles it itself.
     """
     try:
-        with track_request():
-            async with anyio.create_task_group() as group:
-                group.start_soon(watch_for_disconnect, request.receive, group.cancel_scope)
-                failure = None
-                try:
-                    return await run
-                except Exception as error:  # raised below, where no group can wrap it
-                    failure = error
-                finally:
-                    group.cancel_scope.cancel()
+        with track_request(), until_disconnect(request.receive):
+            return await run
     except asyncio.CancelledError as cancellation:
         if not uncancel_if_shutdown(cancellation):
             raise
         _add_shutdown_handler(request)
         raise _ShuttingDown(503, SHUTTING_DOWN["detail"]) from None
-    if failure is not None:
-        raise failure
     raise HTTPException(CLIENT_CLOSED, "The client closed the connection.")
 
 
@@ -82,11 +72,26 @@ async def wait_for_runs(timeout: float | None = None) -> None:
     await wait()
 
 
-async def watch_for_disconnect(receive: Receive, scope: anyio.CancelScope) -> None:
-    # A failed write would show the disconnect too late: nothing is written while a tool runs.
-    while (await receive())["type"] != "http.disconnect":
-        pass
-    scope.cancel()
+@contextmanager
+def until_disconnect(receive: Receive) -> Iterator[anyio.CancelScope]:
+    """Cancel the block if the client leaves. A task group would cost several times as much."""
+
+    async def watch() -> None:
+        # A failed write would show the disconnect too late: nothing is written while a tool runs.
+        try:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+        finally:
+            scope.cancel()
+
+    with anyio.CancelScope() as scope:
+        watcher = asyncio.create_task(watch(), name="agentloop disconnect")
+        try:
+            yield scope
+        finally:
+            watcher.cancel()
+    if watcher.done():
+        watcher.result()
 
 
 @contextmanager

@@ -1,26 +1,25 @@
 """`RunResponse`: a run as server-sent events, which ends when its request does."""
 
 import asyncio
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import anyio
 from fastapi import Response
 from fastapi.responses import StreamingResponse
-from fastapi.sse import format_sse_event
 from starlette.background import BackgroundTask
 from starlette.types import Message, Receive, Scope, Send
 
 from agentloop._loop.follower import Follower, followed
-from agentloop._loop.handle import EventStream, fails_before_request
-from agentloop._types.events import Event, StepStarted
+from agentloop._loop.handle import EventStream, fails_before_request, next_event
+from agentloop._types.events import Event, StepStarted, TextDelta
 from agentloop._types.exceptions import RunInterrupted
 from agentloop.fastapi._cancellation import (
     CLIENT_CLOSED,
     track_request,
     uncancel_if_shutdown,
-    watch_for_disconnect,
+    until_disconnect,
 )
 from agentloop.fastapi._problems import (
     HANDLED_EXCEPTIONS,
@@ -34,7 +33,9 @@ from agentloop.fastapi._problems import (
 from agentloop.fastapi._visibility import Show, parse_show, visible_event
 
 _UNBUFFERED = {"cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
-_HEARTBEAT = format_sse_event(comment="ping")
+_HEARTBEAT = ": ping\n\n"
+_BATCH_CHARS = 2**16
+"""A write ends with the event that takes it past this size, so a slow client holds the run back."""
 _SHUTDOWN_WRITE_SECONDS = 1
 
 
@@ -61,7 +62,8 @@ class RunResponse(StreamingResponse):
     """
 
     media_type = "text/event-stream"
-    _end = b""
+    _default_headers = _UNBUFFERED
+    _end = ""
 
     def __init__(
         self,
@@ -82,23 +84,25 @@ class RunResponse(StreamingResponse):
             raise ValueError(f"heartbeat is {heartbeat!r}. Pass a number of seconds above 0.")
         self._events, self._shown, self._heartbeat = events, parse_show(show), heartbeat
         self.status_code, self.background = status_code, background
-        self.init_headers(headers)
-        for name, value in _UNBUFFERED.items():
-            self.headers.setdefault(name, value)
+        given = {name.lower(): value for name, value in (headers or {}).items()}
+        self.init_headers(self._default_headers | given)
 
-    def _encode(self, event: Event) -> bytes:
-        visible = visible_event(event, self._shown)
-        if not visible:
-            return b""
-        id = self._events.cursor if isinstance(self._events, Follower) else None
-        return format_sse_event(event=event.type, data_str=to_json(visible), id=id)
+    def _encode(self, event: Event) -> str:
+        if type(event) is TextDelta:  # nearly every event, and a string is much quicker than a dict
+            data = f'{{"type":"text_delta","text":{to_json(event.text)}}}'
+        elif visible := visible_event(event, self._shown):
+            data = to_json(visible)
+        else:
+            return ""
+        id = f"id: {self._events.cursor}\n" if isinstance(self._events, Follower) else ""
+        return f"event: {event.type}\ndata: {data}\n{id}\n"
 
-    def _encode_problem(self, problem: Problem) -> bytes:
-        return format_sse_event(event="error", data_str=to_json({"type": "error", **problem}))
+    def _encode_problem(self, problem: Problem) -> str:
+        return f"event: error\ndata: {to_json({'type': 'error', **problem})}\n\n"
 
-    def _encode_nothing(self) -> bytes:
-        """What to send if there is no run to follow. With no bytes, the status is 204."""
-        return b""
+    def _encode_nothing(self) -> str:
+        """What to send if there is no run to follow. With no text, the status is 204."""
+        return ""
 
     def _starts_at_once(self, events: Follower[Any]) -> bool:
         return events.is_waiting
@@ -146,37 +150,41 @@ class RunResponse(StreamingResponse):
     async def _send_events(self, writer: "_ResponseWriter", receive: Receive) -> Exception | None:
         """Send events until the run ends or the client leaves. Returns the run's exception."""
         failure: Exception | None = None
-        async with anyio.create_task_group() as group:
-            group.start_soon(watch_for_disconnect, receive, group.cancel_scope)
-            group.start_soon(writer.keep_alive, self._heartbeat, group.cancel_scope)
+        with until_disconnect(receive) as scope, writer.kept_alive(self._heartbeat, scope):
             try:
                 async with self._events as events:
                     if isinstance(events, Follower) and self._starts_at_once(events):
-                        await writer.write(_HEARTBEAT)  # its next event may be a long way off
-                    async for event in events:
-                        # Until a provider is asked, the application's exceptions set the status.
-                        if (
-                            not writer.started
-                            and type(event) is StepStarted
-                            and await fails_before_request(events)
-                        ):
-                            continue
-                        if chunk := self._encode(event):
-                            await writer.write(chunk)
-                    if not writer.started and (chunk := self._encode_nothing()):
-                        await writer.write(chunk)
+                        writer.add(_HEARTBEAT)  # its next event may be a long way off
+                    await self._send_batches(writer)
+                    if not writer.started and (text := self._encode_nothing()):
+                        writer.add(text)
                 writer.complete = True
             except _ClientDisconnected:
                 pass
             except RunInterrupted as error:
                 # An EventSource gives up on any status but 200, and this run may yet be resumed.
                 failure = error
-                with suppress(_ClientDisconnected):
-                    await writer.write(_HEARTBEAT)
+                writer.add(_HEARTBEAT)
             except Exception as error:
                 failure = error
-            group.cancel_scope.cancel()
         return failure
+
+    async def _send_batches(self, writer: "_ResponseWriter") -> None:
+        """Write once for all the events that are there already. Nothing is held while waiting."""
+        events = self._events
+        while True:
+            wait = not writer.unsent
+            if event := await next_event(events, wait=wait):
+                # Until a provider is asked, the application's exceptions set the status.
+                first_step = not writer.started and type(event) is StepStarted
+                if first_step and await fails_before_request(events):
+                    continue
+                if text := self._encode(event):
+                    writer.add(text)
+            elif wait:
+                return
+            if not event or writer.unsent >= _BATCH_CHARS:
+                await writer.write()
 
 
 def _should_raise(error: Exception, scope: Scope) -> bool:
@@ -196,28 +204,55 @@ class _ResponseWriter:
 
     def __init__(self, send: Send, start: Message) -> None:
         self.started = self.complete = False
+        """Once it has `started`, it has a body, so it is too late for another status."""
+        self.unsent = 0
+        self._batch: list[str] = []
         self._send = send
-        self._start = start
+        self._start: Message | None = start
         self._lock = asyncio.Lock()
-        self._now = asyncio.get_running_loop().time
-        self._written_at = self._now()
+        self._loop = asyncio.get_running_loop()
+        self._written_at = self._loop.time()
 
-    async def write(self, chunk: bytes, *, last: bool = False) -> None:
+    def add(self, text: str) -> None:
+        self._batch.append(text)
+        self.unsent += len(text)
+        self.started = True
+
+    async def write(self, text: str = "", *, last: bool = False) -> None:
+        """Send what has been added, and then `text`."""
+        self.add(text)
         async with self._lock:
             try:
-                if not self.started:
+                if self._start:
                     await self._send(self._start)
-                    self.started = True
-                body = {"type": "http.response.body", "body": chunk, "more_body": not last}
-                await self._send(body)
+                    self._start = None
+                body, self._batch, self.unsent = "".join(self._batch).encode(), [], 0
+                await self._send(
+                    {"type": "http.response.body", "body": body, "more_body": not last}
+                )
             except OSError as error:
                 raise _ClientDisconnected from error
-            self._written_at = self._now()
+            self._written_at = self._loop.time()
 
-    async def keep_alive(self, interval: float, scope: anyio.CancelScope) -> None:
-        with suppress(_ClientDisconnected):
-            while True:
-                await anyio.sleep(max(0, self._written_at + interval - self._now()))
-                if self._now() - self._written_at >= interval:
-                    await self.write(_HEARTBEAT)
-        scope.cancel()
+    @contextmanager
+    def kept_alive(self, interval: float, scope: anyio.CancelScope) -> Iterator[None]:
+        """Send heartbeats during the block. Most end before one can be due, and need no task."""
+
+        async def beat() -> None:
+            try:
+                while True:
+                    if (left := self._written_at + interval - self._loop.time()) > 0:
+                        await asyncio.sleep(left)
+                    else:
+                        await self.write(_HEARTBEAT)
+                        await asyncio.sleep(0)
+            except _ClientDisconnected:
+                scope.cancel()
+
+        def start() -> None:
+            task = self._loop.create_task(beat(), name="agentloop heartbeat")
+            stack.callback(task.cancel)
+
+        with ExitStack() as stack:
+            stack.callback(self._loop.call_later(interval, start).cancel)
+            yield

@@ -8,8 +8,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from fastapi.sse import format_sse_event
-
 from agentloop._loop.follower import Follower, followed
 from agentloop._types.events import (
     Discarded,
@@ -214,17 +212,17 @@ class FrontEndResponse(RunResponse):
         """Even if the run has failed, the client needs the messages before the failure."""
         return followed(events)[1] is not None
 
-    def _encode(self, event: Event) -> bytes:
+    def _encode(self, event: Event) -> str:
         return self._frames(self._translator.translate(event))
 
-    def _encode_problem(self, problem: Problem) -> bytes:
+    def _encode_problem(self, problem: Problem) -> str:
         return self._frames(self._translator.fail(problem))
 
-    def _frames(self, chunks: Chunks) -> bytes:
+    def _frames(self, chunks: Chunks) -> str:
         # Each is encoded as it is made, because a snapshot shares the translator's list.
         parts = (chunks,) if self._begun else (self._begin(), chunks)
         self._begun = True
-        return b"".join(format_sse_event(data_str=to_json(c)) for part in parts for c in part)
+        return "".join([f"data: {to_json(chunk)}\n\n" for part in parts for chunk in part])
 
     def _begin(self) -> Iterator[Json]:
         history, run_id = followed(self._events)

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
-from fastapi.sse import format_sse_event
 from starlette.background import BackgroundTask
 
 from agentloop._loop.conversation import Conversation, history_of
@@ -57,7 +56,8 @@ class VercelResponse(FrontEndResponse):
         background: Runs once the stream has ended.
     """
 
-    _end = format_sse_event(data_str="[DONE]")
+    _default_headers = FrontEndResponse._default_headers | {"x-vercel-ai-ui-message-stream": "v1"}
+    _end = "data: [DONE]\n\n"
 
     def __init__(
         self,
@@ -83,7 +83,6 @@ class VercelResponse(FrontEndResponse):
             raise TypeError(f"body is a {type(body).__name__}. Annotate it as a VercelRequest.")
         if sdk not in (6, 7):
             raise ValueError(f"sdk is {sdk!r}. Pass the major version of `ai`: 6 or 7.")
-        self.headers.setdefault("x-vercel-ai-ui-message-stream", "v1")
         self._use(_VercelTranslator(self._shown, body, sdk))
 
     @staticmethod

@@ -16,7 +16,6 @@ from agentloop._types.events import (
     PartialOutput,
     RunFinished,
     StepStarted,
-    TextDelta,
     ThinkingDelta,
     ToolFinished,
     ToolProgress,
@@ -65,10 +64,9 @@ def parse_show(show: Show) -> Shown:
 
 
 def visible_event(event: Event, shown: Shown) -> dict[str, Any] | None:
+    """For any event but a `TextDelta`, which is always shown whole."""
     fields: dict[str, Any]
     match event:
-        case TextDelta(text):
-            fields = {"text": text}
         case ThinkingDelta(text) if "thinking" in shown:
             fields = {"text": text}
         case PartialOutput(value) if "output" in shown:
