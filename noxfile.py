@@ -46,7 +46,7 @@ def docs(session):
     session.run("mkdocs", "build", "--strict")
 
 
-@nox.session(python=["3.11", "3.12", "3.13"])
+@nox.session(python=["3.11", "3.12", "3.13", "3.14"])
 def pythons(session):
     """Run the tests on each supported Python."""
     tests(session)
@@ -69,11 +69,24 @@ def bench(session):
     session.run(sys.executable, "benchmarks/compare/run.py", *session.posargs, env=with_uv())
 
 
+@nox.session(venv_backend="none")
+def service(session):
+    """Compare one uvicorn worker's CPU and delays with the peers, and rewrite the docs' table."""
+    session.run(sys.executable, "benchmarks/compare/service.py", *session.posargs, env=with_uv())
+
+
 @nox.session
 def failures(session):
     """Score the built-in error rules on what real libraries raise."""
     session.install("-e", ".", "-r", "benchmarks/failures/requirements.txt")
     session.run("python", "benchmarks/failures/run.py", *session.posargs)
+
+
+@nox.session
+def stalls(session):
+    """Measure how long large images, replies and bursts hold the event loop."""
+    sync(session)
+    session.run("python", "-m", "benchmarks.stalls.run", *session.posargs)
 
 
 @nox.session

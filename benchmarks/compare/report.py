@@ -171,7 +171,7 @@ def money(samples):
 def conditions(rounds, peers=()):
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
-    pins = dict(line.split("==") for line in rig.PINS.read_text().splitlines() if "==" in line)
+    pins = rig.pins()
     entries = (rig.CONTENDERS[name] for name in peers)
     versions = ", ".join(f"{peer.title} {pins[peer.environment]}" for peer in entries)
     return (

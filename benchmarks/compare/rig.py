@@ -41,6 +41,11 @@ _PEER_PACKAGES = {
     "pydantic-ai-slim": ["pydantic-ai-slim[openai]", "httpx"],
     "langchain": ["langchain", "langchain-openai"],
 }
+SERVICE_PACKAGES = {
+    "agno": ["agno[os]", "openai"],
+    "pydantic-ai-slim": ["pydantic-ai-slim[openai,ui]", "fastapi", "uvicorn"],
+    "rig": ["aiohttp", "h2", "psutil", "pydantic-core", "trustme"],
+}
 _OUR_PACKAGES = {"agentloop": [str(ROOT)], "extras": [f"{ROOT}[aiohttp,postgres]"]}
 _QUIET = {
     "AGNO_TELEMETRY": "false",
@@ -62,28 +67,33 @@ def python_of(environment):
     return HOME / environment / "bin" / "python"
 
 
-def install(environment):
+def install(environment, packages=None):
     """Ours get a copy of the working tree, with the versions in uv.lock."""
     python = python_of(environment)
+    packages = packages or (_PEER_PACKAGES | _OUR_PACKAGES)[environment]
     if not python.exists():
         uv("venv", "--python", sys.executable, HOME / environment)
-    if environment in _PEER_PACKAGES:
-        wanted = ["-c", PINS, *_PEER_PACKAGES[environment]]
-    else:
+    versions = ["-c", PINS]
+    if packages[0].startswith(str(ROOT)):
         locked = HOME / "locked.txt"
         export = "export --frozen --all-extras --no-default-groups --no-emit-project --no-hashes"
         uv(*export.split(), "-o", locked, stdout=subprocess.DEVNULL)
-        wanted = ["-c", locked, "--reinstall-package", "agentloop", *_OUR_PACKAGES[environment]]
-    uv("pip", "install", "--exact", "--python", python, *wanted)
+        versions = ["-c", locked, "--reinstall-package", "agentloop"]
+    uv("pip", "install", "--exact", "--python", python, *versions, *packages)
+
+
+def pins():
+    return dict(line.split("==") for line in PINS.read_text().splitlines() if "==" in line)
 
 
 def renew_pins():
     heading = PINS.read_text().splitlines(keepends=True)[:2]
-    wanted = "\n".join(package for each in _PEER_PACKAGES.values() for package in each)
+    lists = *_PEER_PACKAGES.values(), *SERVICE_PACKAGES.values()
+    wanted = "\n".join(package for each in lists for package in each)
     command = "pip compile --no-header --no-annotate --python-version 3.11 -o"
     with tempfile.TemporaryDirectory() as folder:
-        uv(*command.split(), pins := Path(folder, "pins.txt"), "-", input=wanted, text=True)
-        PINS.write_text("".join(heading) + pins.read_text())
+        uv(*command.split(), renewed := Path(folder, "pins.txt"), "-", input=wanted, text=True)
+        PINS.write_text("".join(heading) + renewed.read_text())
 
 
 def variables(**more):
@@ -100,28 +110,45 @@ def variables(**more):
 
 
 @contextlib.contextmanager
-def mock_server():
-    command = [python_of("agentloop"), HERE / "server.py"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=variables()) as server:
+def listening(environment, script, *arguments, **more):
+    """The port that a server prints, and its process id."""
+    command = [python_of(environment), HERE / script, *arguments]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, env=variables(**more), cwd=HOME
+    ) as server:
         try:
-            yield f"http://127.0.0.1:{int(server.stdout.readline())}/v1"
+            if not (port := server.stdout.readline()):
+                sys.exit(f"{script} did not start in the environment {environment}.")
+            yield int(port), server.pid
         finally:
             server.kill()
 
 
-def measure(url, contender, *case):
-    command = [python_of(CONTENDERS[contender].environment), HERE / "worker.py", contender, *case]
+@contextlib.contextmanager
+def mock_server():
+    with listening("agentloop", "server.py") as (port, _):
+        yield f"http://127.0.0.1:{port}/v1"
+
+
+def figures_of(environment, script, *arguments, **more):
+    """The line of JSON that a script ends with."""
+    arguments = [str(argument) for argument in arguments]
     done = subprocess.run(
-        command,
-        env=variables(OPENAI_BASE_URL=url),
+        [python_of(environment), HERE / script, *arguments],
+        env=variables(**more),
         cwd=HOME,
         capture_output=True,
         text=True,
         timeout=600,
     )
     if done.returncode:
-        sys.exit(f"{contender} failed in the case {case[0]}:\n{done.stderr[-4000:]}")
+        sys.exit(f"{script} {' '.join(arguments[:2])} failed:\n{done.stderr[-4000:]}")
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def measure(url, contender, *case):
+    environment = CONTENDERS[contender].environment
+    return figures_of(environment, "worker.py", contender, *case, OPENAI_BASE_URL=url)
 
 
 @contextlib.contextmanager

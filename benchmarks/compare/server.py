@@ -20,6 +20,7 @@ _HEAD = {"id": "chatcmpl-0123456789abcdef", "created": 1_700_000_000, "model": w
 _STREAM = (
     b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 )
+DONE = b"data: [DONE]\n\n"
 counts = defaultdict(Counter)
 
 
@@ -72,7 +73,7 @@ def delta(content, finish=None):
 
 def ending(finish, tokens):
     usage = event(choices=[], usage=usage_of(400, 4 * tokens))
-    return [delta({}, finish), usage, b"data: [DONE]\n\n"]
+    return [delta({}, finish), usage, DONE]
 
 
 def chunk(data):
@@ -236,7 +237,7 @@ class Connection(asyncio.Protocol):
         if self.transport.is_closing():
             return False
         # Some clients drop the connection at [DONE] unless the end of the body has come with it.
-        last = data.endswith(b"[DONE]\n\n")
+        last = data.endswith(DONE)
         self.transport.write(chunk(data) + chunk(b"") * last)
         return not last
 

@@ -2,6 +2,7 @@
 
 MODEL = "mock-model"  # a vendor's model name would switch on price tables and dialects
 INSTRUCTIONS = "You are a support agent. Use the tools, then answer briefly."
+SERVICE_RESULT_SIZE = 500
 _FILLER = 'The parcel left the "North" depot at 09:41 and is due on Tuesday.\n'
 
 

@@ -1,0 +1,121 @@
+"""Serve chats from one uvicorn worker with each framework, and rewrite the docs' table."""
+
+import argparse
+import contextlib
+import json
+import tempfile
+from collections import defaultdict
+from statistics import median
+from typing import NamedTuple
+
+import report
+import rig
+from run import progress
+
+
+class Service(NamedTuple):
+    title: str
+    app: str
+    """A module in services/."""
+    packages: list[str]
+    settings: dict | None = None
+    """For the app's `build`. Ours passes them on to `Client`."""
+
+
+def ours(title, extras="", packages=(), **settings):
+    return Service(title, "ours", [f"{rig.ROOT}[fastapi{extras}]", *packages], settings)
+
+
+SERVICES = {
+    "ours": ours("agentloop"),
+    "ours_aiohttp": ours("agentloop, aiohttp", ",aiohttp", http="aiohttp"),
+    "ours_postgres": ours("agentloop, PostgreSQL", ",postgres", postgres=True),
+    "peer_agno": Service("Agno", "peer_agno", rig.SERVICE_PACKAGES["agno"]),
+    "peer_pydantic_ai": Service(
+        "Pydantic AI", "peer_pydantic_ai", rig.SERVICE_PACKAGES["pydantic-ai-slim"]
+    ),
+}
+RATE, SECONDS = 3, 6
+FIGURES = {
+    "cpu": "CPU ms a chat",
+    "first": "First token, ms",
+    "p50": "Added delay p50, ms",
+    "p99": "Added delay p99, ms",
+}
+
+
+def measure(name, database, http2, rate, seconds, guarded=False):
+    """One worker's figures. `guarded` refuses any host but loopback, which is too slow to time."""
+    service, protocols = SERVICES[name], ["h2"] * http2 + ["http/1.1"]
+    with contextlib.ExitStack() as stack:
+        authority = stack.enter_context(tempfile.TemporaryDirectory()) + "/ca.pem"
+        provider = rig.listening("service-rig", "service_provider.py", authority, *protocols)
+        port, _ = stack.enter_context(provider)
+        variables = {
+            "OPENAI_BASE_URL": f"https://127.0.0.1:{port}/v1",
+            "SSL_CERT_FILE": authority,
+            "DATABASE_URL": database or "",
+        }
+        arguments = [service.app, json.dumps(service.settings or {}), *["guarded"] * guarded]
+        worker = rig.listening(f"service-{name}", "service_worker.py", *arguments, **variables)
+        arguments = [service.app, *stack.enter_context(worker), rate, seconds]
+        return rig.figures_of("service-rig", "service_load.py", *arguments, **variables)
+
+
+def table(samples, given):
+    rows = [
+        [
+            SERVICES[name].title,
+            *(report.cell(found[figure]) for figure in FIGURES),
+            f"{median(found['cpu']) * given.rate / 1e3:.0%}",
+            found["protocol"][0],
+        ]
+        for name, found in samples.items()
+    ]
+    heading = [f"{given.rate:g} new chats a second", *FIGURES.values(), "Of a core", "Protocol"]
+    peers = [name for name in samples if name in rig.PEERS]
+    return (
+        f"{report.table(heading, rows)}\n\n{report.conditions(given.rounds, peers)} "
+        f"uvicorn {rig.pins()['uvicorn']}. Chats arrive for {given.seconds:g} seconds a round."
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rate", type=float, default=RATE, help="new chats a second")
+    parser.add_argument("--seconds", type=float, default=SECONDS, help="for which chats arrive")
+    parser.add_argument("--http2", action="store_true", help="the provider offers HTTP/2 too")
+    parser.add_argument("--contenders", nargs="+", choices=SERVICES, help="write nothing")
+    given = parser.parse_args()
+    if min(given.rounds, given.rate, given.seconds) <= 0:
+        parser.error("--rounds, --rate and --seconds are above 0.")
+    names = given.contenders or list(SERVICES)
+
+    rig.install("service-rig", rig.SERVICE_PACKAGES["rig"])
+    for name in names:
+        progress(f"installing {name}")
+        rig.install(
+            f"service-{name}", [*SERVICES[name].packages, f"uvicorn=={rig.pins()['uvicorn']}"]
+        )
+    stored = any("postgres" in (SERVICES[name].settings or {}) for name in names)
+    samples = {name: defaultdict(list) for name in names}
+    with rig.postgres() if stored else contextlib.nullcontext() as database:
+        if stored and not database:
+            parser.error("PostgreSQL is not installed. Install it, or choose other --contenders.")
+        for name in names:  # unmeasured: it compiles the contender's bytecode
+            progress(f"warming up {name}")
+            measure(name, database, given.http2, rate=0.1, seconds=0, guarded=True)
+        for number in range(1, given.rounds + 1):
+            for name in names:
+                progress(f"round {number} of {given.rounds}: {name}")
+                found = measure(name, database, given.http2, given.rate, given.seconds)
+                for figure, value in found.items():
+                    samples[name][figure].append(value)
+    print(made := table(samples, given))
+    if not given.contenders:
+        report.write({"service": made})
+
+
+if __name__ == "__main__":
+    main()
