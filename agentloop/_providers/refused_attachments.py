@@ -4,6 +4,7 @@ Errors rarely say which file is at fault, so the request is resent under a serie
 least destructive first. The history itself is never changed.
 """
 
+import base64
 import dataclasses
 import hashlib
 import re
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 
 from agentloop import _log
 from agentloop._providers.codecs import media
+from agentloop._providers.codecs.prefixes import rewrite
 from agentloop._providers.errors import ATTACHMENT_WORDS, AttemptError
 from agentloop._providers.json_bytes import dumps, loads
 from agentloop._types.content import Content, Document, Image, parts_of
@@ -194,10 +196,13 @@ def _found_in(node: Any, attachments: list[_Attachment]) -> list[_Attachment]:
             strings.add(value)
         elif isinstance(value, dict | list):
             pending += value.values() if isinstance(value, dict) else value
-    return [a for a in attachments if (a.part.url or media.base64_of(a.part)) in strings]
+    return [
+        a for a in attachments if (a.part.url or base64.b64encode(a.part.data).decode()) in strings
+    ]
 
 
 def _contents(message: Message) -> list[tuple[str, Content]]:
+    """Each content that may have files, with the id of the call that returned it."""
     if isinstance(message, ToolResultMessage):
         return [(result.tool_call_id, result.content) for result in message.results]
     return [("", message.content)] if isinstance(message, UserMessage) else []
@@ -212,7 +217,8 @@ def _attachments(message: Message) -> list[_Attachment]:
                 if isinstance(part, str):
                     digest.update(dumps(part))
                 else:
-                    digest.update(dumps([call_id, part.url, part.media_type]) + part.data)
+                    digest.update(dumps([call_id, part.url, part.media_type]))
+                    digest.update(part.data)
                     files.append(part)
         cache["attachments"] = [
             _Attachment(f"attachment#{digest.hexdigest()[:24]}.{at}", _kind_key(part), part)
@@ -233,14 +239,15 @@ def _left_out(message: Message, keys: frozenset[str]) -> tuple[int, ...]:
 
 def with_notes(messages: Sequence[Message], keys: frozenset[str]) -> list[Message]:
     """The history with a note in place of each attachment that `keys` names."""
-    noted = list(messages)
-    for at, message in enumerate(messages):
-        if positions := _left_out(message, keys):
-            cache = memo(message)  # so that the copy keeps its encoding from step to step
-            if ("noted", positions) not in cache:
-                cache["noted", positions] = _replace_parts(message, positions)
-            noted[at] = cache["noted", positions]
-    return noted
+
+    def noted(message: Message) -> Message | None:
+        positions = _left_out(message, keys)
+        cache = memo(message)  # so that the copy keeps its encoding from step to step
+        if positions and ("noted", positions) not in cache:
+            cache["noted", positions] = _replace_parts(message, positions)
+        return cache.get(("noted", positions))
+
+    return rewrite(messages, "notes", keys, noted)
 
 
 def _replace_parts(message: Message, positions: tuple[int, ...]) -> Message:
@@ -266,7 +273,8 @@ def _note(part: Image | Document) -> str:
 
 def log_left_out(messages: Sequence[Message], keys: frozenset[str], model: str, why: str) -> None:
     """Warn once for each attachment that a successful request went without."""
-    for message in messages:
+
+    def log(message: Message) -> None:
         for at in _left_out(message, keys):
             if ("logged", model, at) not in memo(message):
                 memo(message)["logged", model, at] = True
@@ -278,3 +286,5 @@ def log_left_out(messages: Sequence[Message], keys: frozenset[str], model: str, 
                     by_url=bool(part.url),
                     error=why[:300] or None,
                 )
+
+    rewrite(messages, f"log for {model}", keys, log)

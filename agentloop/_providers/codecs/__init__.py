@@ -2,4 +2,5 @@
 
 A codec is a module with `encode(call_args, target) -> EncodedRequest` and a `Decoder`. It may
 have `can_search(call_args, model)`, if `WebSearch` works only for some requests.
+`encode` is safe to call in a thread, and should be if `media.is_slow_to_encode` says so.
 """

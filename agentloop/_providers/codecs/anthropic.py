@@ -1,6 +1,5 @@
 """Encodes requests for Anthropic Messages."""
 
-import hashlib
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -10,10 +9,11 @@ from agentloop._providers.codecs.anthropic_reply import Decoder
 from agentloop._providers.codecs.history import (
     CONTINUE,
     AnsweredCall,
+    EncodedHistory,
     EncodedMessage,
     Items,
     MessageEncoders,
-    encode_history,
+    prompt_fillers,
 )
 from agentloop._providers.codecs.provider_state import ReplyPart
 from agentloop._providers.codecs.request import (
@@ -41,12 +41,6 @@ _USES_BUDGET = re.compile(r"claude-(3|\w+-4([-.][0-5])?([-@]\d{8}|-latest|-v\d|$
 _THINKS_BY_DEFAULT = re.compile(r"claude-[a-z]+-([5-9]|\d\d)\b")
 _SEARCH = dumps({"type": "web_search_20250305", "name": "web_search"})
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
-_USER = dumps({"role": "user", "content": [{"type": "text", "text": CONTINUE}]})
-_FILLERS = {
-    ("start", "assistant"): _USER,
-    ("assistant", "assistant"): _USER,  # merging them would put thinking after text
-    ("assistant", "end"): _USER,
-}
 
 
 def encode(args: CallArgs, target: Target) -> EncodedRequest:
@@ -58,16 +52,15 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
     if target.search:
         tools = b",".join(filter(None, [tools, _SEARCH]))
     # Thinking is signed together with the instructions, the tools and every message before it.
-    digest = hashlib.blake2b(dumps(instructions) + tools, digest_size=12)
-    history = encode_history(args.messages, target, _ENCODERS, _FILLERS, digest)
+    history = EncodedHistory.of(args.messages, target, _ENCODERS, dumps(instructions) + tools)
 
     # One mark caches the history. The one in `system` is shared by conversations.
     cache = {} if "cache_control" in target.dropped else {"cache_control": {"type": "ephemeral"}}
     fields: dict[str, Any] = {"model": target.model, **cache}
     if target.vendor.cloud:  # the URL names the model, and only a block can have a mark
         fields = {"anthropic_version": "vertex-2023-10-16"}
-        if cache and history.bodies:
-            history.bodies[-1] = b"%b,%b]}" % (history.bodies[-1][:-3], dumps(cache)[1:])
+        if cache and history.pieces:
+            history.pieces[-2] = b"%b,%b]}" % (history.pieces[-2][:-3], dumps(cache)[1:])
     fields |= claude_settings(args, target, history.tool_loop_start)
     fields["system"] = instructions and [{"type": "text", "text": instructions, **cache}]
     if choice := target.tool_choice(args):
@@ -76,8 +69,8 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
     if schema:
         form = {"type": "json_schema", "schema": schema}
         fields["output_config"] = {**fields.get("output_config", {}), "format": form}
-    body = join_body(fields, target, tools, "messages", history.bodies)
-    return EncodedRequest(body, digest.hexdigest(), stream=bool(fields["stream"]))
+    body = join_body(fields, target, tools, "messages", history.pieces)
+    return EncodedRequest(body, history.digest, stream=bool(fields["stream"]))
 
 
 def claude_settings(
@@ -191,5 +184,10 @@ def _results(answers: Sequence[AnsweredCall], target: Target) -> Items:
 
 
 _ENCODERS = MessageEncoders(
-    user=_user, assistant=_assistant, results=_results, valid_id=re.compile(r"[A-Za-z0-9_-]+")
+    user=_user,
+    assistant=_assistant,
+    results=_results,
+    # Merging two replies instead would put thinking after text.
+    fillers=prompt_fillers({"role": "user", "content": [{"type": "text", "text": CONTINUE}]}),
+    valid_id=re.compile(r"[A-Za-z0-9_-]+"),
 )

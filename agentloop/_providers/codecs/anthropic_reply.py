@@ -1,5 +1,6 @@
 """Decodes replies from Anthropic Messages."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -45,7 +46,7 @@ class Decoder(ReplyDecoder):
     def _restart(self) -> None:
         self.done = False
         self._blocks: dict[int, dict[str, Any]] = {}
-        self._fragments: dict[tuple[int, str], list[str]] = {}
+        self._fragments: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
         self._counters: dict[str, Any] = {}
         self._stop: str | None = None
 
@@ -134,7 +135,7 @@ class Decoder(ReplyDecoder):
 
     def _extend(self, index: int, name: str, fragment: str) -> None:
         if fragment:
-            self._fragments.setdefault((index, name), []).append(fragment)
+            self._fragments[index, name].append(fragment)
             if name == "text":
                 if self.gap_is_due:
                     self.stream_gap()

@@ -1,5 +1,6 @@
 """Encodes requests for OpenAI Chat Completions and compatible servers."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +9,10 @@ from agentloop._providers.codecs.chat_reply import Decoder
 from agentloop._providers.codecs.history import (
     CONTINUE,
     AnsweredCall,
+    EncodedHistory,
     Items,
     MessageEncoders,
-    encode_history,
+    prompt_fillers,
 )
 from agentloop._providers.codecs.provider_state import ReplyPart
 from agentloop._providers.codecs.request import (
@@ -27,14 +29,7 @@ from agentloop._types.messages import AssistantMessage
 
 __all__ = ["Decoder", "encode"]
 
-_USER = dumps({"role": "user", "content": CONTINUE})
 _ASSISTANT = dumps({"role": "assistant", "content": "OK."})
-_STRICT_FILLERS = {
-    ("start", "assistant"): _USER,
-    ("assistant", "assistant"): _USER,
-    ("assistant", "end"): _USER,
-    ("results", "user"): _ASSISTANT,
-}
 _OTHER_LIMIT = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 
 
@@ -64,13 +59,13 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
         fields["cache_control"] = None if "cache_control" in dropped else {"type": "ephemeral"}
     fields["response_format"] = form = _response_format(args, target)
 
-    fillers = _STRICT_FILLERS if vendor.strict_history else {}
-    history = encode_history(args.messages, target, _ENCODERS, fillers).bodies
+    encoders = _STRICT_ENCODERS if vendor.strict_history else _ENCODERS
+    history = EncodedHistory.of(args.messages, target, encoders).pieces
     if instructions := schemas.instructions_with_schema(args, bool(form and "json_schema" in form)):
-        system = dumps({"role": "system", "content": instructions})
         if "system_role" in dropped:
-            system = dumps({"role": "user", "content": instructions}) + b"," + _ASSISTANT
-        history.insert(0, system)
+            history[:0] = dumps({"role": "user", "content": instructions}), b",", _ASSISTANT, b","
+        else:
+            history[:0] = b'{"role":"system","content":', dumps(instructions), b"}", b","
     tools = encode_tools(args, target, _declaration)
     return EncodedRequest(join_body(fields, target, tools, "messages", history))
 
@@ -165,4 +160,9 @@ def _results(answers: Sequence[AnsweredCall], target: Target) -> Items:
     return items + _user(attached, target) if attached else items
 
 
-_ENCODERS = MessageEncoders(user=_user, assistant=_assistant, results=_results)
+_ENCODERS = MessageEncoders(user=_user, assistant=_assistant, results=_results, fillers={})
+_STRICT_ENCODERS = dataclasses.replace(
+    _ENCODERS,
+    fillers=prompt_fillers({"role": "user", "content": CONTINUE})
+    | {("results", "user"): _ASSISTANT},
+)

@@ -100,9 +100,7 @@ class Decoder(ReplyDecoder):
         self.identify(body.get("id"), body.get("model"))
         self._usage = body.get("usage")
         self._read_finish(choice)
-        message = choice["message"]
-        calls = [call | {"index": at} for at, call in enumerate(message.get("tool_calls") or ())]
-        self._delta(message | {"tool_calls": calls})
+        self._delta(choice["message"], whole=True)
         self._answered = True
 
     def event(self, event: dict[str, Any]) -> None:
@@ -164,7 +162,7 @@ class Decoder(ReplyDecoder):
         if finish and self._finish not in _CUT_SHORT:
             self._finish = finish
 
-    def _delta(self, delta: dict[str, Any]) -> None:
+    def _delta(self, delta: dict[str, Any], whole: bool = False) -> None:
         for key in ("reasoning_content", "reasoning"):
             if (thinking := delta.get(key)) and isinstance(thinking, str):
                 self._thinking_in = key
@@ -175,10 +173,10 @@ class Decoder(ReplyDecoder):
         if refusal := delta.get("refusal"):
             self._refused = True
             self._add_text(string(refusal))
-        for fragment in delta.get("tool_calls") or ():
-            self._call(fragment)
+        for at, fragment in enumerate(delta.get("tool_calls") or ()):
+            self._call(fragment, at if whole else fragment.get("index"))
         if (legacy := delta.get("function_call")) and not delta.get("tool_calls"):
-            self._call({"index": "legacy", "function": legacy})
+            self._call({"function": legacy}, "legacy")
         for detail in delta.get("reasoning_details") or ():
             self._detail(detail)
         if extra := delta.get("extra_content"):
@@ -230,15 +228,15 @@ class Decoder(ReplyDecoder):
             self._thinking.append(text)
             self.deltas.append(ThinkingDelta(text))
 
-    def _call(self, fragment: dict[str, Any]) -> None:
+    def _call(self, fragment: dict[str, Any], index: object) -> None:
         function = fragment.get("function") or {}
         id, name, arguments = fragment.get("id"), function.get("name"), function.get("arguments")
         if not isinstance(arguments, str):
             arguments = "" if arguments is None else dumps(arguments).decode()
-        call = self._by_index.get(fragment.get("index"))
+        call = self._by_index.get(index)
         if call is None or call.is_ended_by(id, name, arguments):
             same = call and call.id and name == call.name and (not id or id == call.id)
-            call = self._by_index[fragment.get("index")] = (
+            call = self._by_index[index] = (
                 _Call(id=call.id, restates=call) if call and same else _Call()
             )
             self._calls.append(call)

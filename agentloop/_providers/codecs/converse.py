@@ -1,10 +1,9 @@
 """Encodes requests for Bedrock's Converse. The URL names the model and selects streaming."""
 
 import dataclasses
-import hashlib
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from agentloop._providers.codecs import media, schemas
@@ -13,9 +12,11 @@ from agentloop._providers.codecs.converse_reply import Decoder
 from agentloop._providers.codecs.history import (
     CONTINUE,
     AnsweredCall,
+    Body,
+    EncodedHistory,
     Items,
     MessageEncoders,
-    encode_history,
+    prompt_fillers,
 )
 from agentloop._providers.codecs.provider_state import ReplyPart
 from agentloop._providers.codecs.request import (
@@ -58,10 +59,6 @@ _RESULTS = _USER + b'{"toolResult":'
 _DOCUMENT = b'{"document":{"name":"'
 _DOCUMENT_NAME = re.compile(re.escape(_DOCUMENT) + rb'[^"]*')
 _OK = {"role": "assistant", "content": [{"text": "OK."}]}
-_CONTINUE = dumps({"role": "user", "content": [{"text": CONTINUE}]})
-_FILLERS = dict.fromkeys(
-    [("start", "assistant"), ("assistant", "assistant"), ("assistant", "end")], _CONTINUE
-)
 
 
 def encode(args: CallArgs, target: Target) -> EncodedRequest:
@@ -73,8 +70,7 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
     schema = schema and schemas.strict_form(schema, "anthropic")
     instructions = schemas.instructions_with_schema(args, bool(schema))
     declared = encode_tools(args, target, _declaration)
-    digest = hashlib.blake2b(dumps(instructions) + declared, digest_size=12)
-    history = encode_history(args.messages, target, _ENCODERS, _FILLERS, digest)
+    history = _History.of(args.messages, target, _ENCODERS, dumps(instructions) + declared)
 
     choice, stream = target.tool_choice(args), target.stream
     output: dict[str, Any] = {}
@@ -94,10 +90,10 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
     # Converse has no choice of "none", and needs tools to be declared once the history has calls.
     tools = [*loads(b"[%b]" % declared), *(options.pop("tools", None) or ())]
     if not tools or choice == "none":
-        if not any(body.startswith(_RESULTS) for body in history.bodies):
-            tools = tools if claude else []  # Claude's cache and thinking depend on them
-        else:
+        if history.has_results:
             tools = tools or [_NO_TOOLS]
+        elif not claude:  # Claude's cache and thinking depend on the tools
+            tools = []
         if tools and claude:
             own["tool_choice"] = {"type": "none"}
         elif tools:
@@ -108,13 +104,12 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
 
     caches = "cache_control" not in target.dropped and _CACHES.search(target.model)
     if instructions and "system_role" in target.dropped:
-        history.bodies.insert(0, dumps({"role": "user", "content": [{"text": instructions}]}))
+        history.prepend(instructions)
         instructions = None
-    bodies = _alternating(history.bodies, claude)
     # A cache point is refused after a document, and Nova refuses one beside a tool's result.
-    last = bodies[-1] if bodies else b""
-    if caches and last and _DOCUMENT not in last and (claude or not last.startswith(_RESULTS)):
-        bodies[-1] = b"%b,%b]}" % (last[:-2], dumps(_CACHE_POINT))
+    accepts_point = not history.last_has_document and (claude or history.last != "results")
+    if caches and history.pieces and accepts_point:
+        history.add_blocks((b"%b]}" % dumps(_CACHE_POINT),))
     inference = {"maxTokens": limit, "temperature": temperature and min(temperature, 1.0)}
     fields = {
         "system": instructions and [{"text": instructions}, *([_CACHE_POINT] if caches else [])],
@@ -124,8 +119,8 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
         "additionalModelRequestFields": own or None,
     }
     target = dataclasses.replace(target, options=options) if target.options else target
-    body = join_body(fields, target, b"", "messages", bodies)
-    return EncodedRequest(body, digest.hexdigest(), stream=stream)
+    body = join_body(fields, target, b"", "messages", history.pieces)
+    return EncodedRequest(body, history.digest, stream=stream)
 
 
 def _reasoning(model: str, effort: str) -> dict[str, Any]:
@@ -141,28 +136,60 @@ def _reasoning(model: str, effort: str) -> dict[str, Any]:
     return {"reasoning": {"effort": effort}} if re.search(r"gpt-\d|grok", model) else {}
 
 
-def _alternating(bodies: list[bytes], claude: bool) -> list[bytes]:
-    """Merge or separate neighbouring user messages, and make the documents' names unique."""
-    turns: list[bytes] = []
-    names: Counter[bytes] = Counter()
+class _History(EncodedHistory):
+    """Merges or separates neighbouring user messages, and makes the documents' names unique."""
 
-    def numbered(match: re.Match[bytes]) -> bytes:
-        names[name := match[0].lower()] += 1
-        return match[0] if names[name] == 1 else b"%b (%d)" % (match[0], names[name])
+    last = "assistant"
+    """What the last message starts with: "assistant", "user" or "results"."""
+    last_has_document = has_results = False
+    _names: Counter[bytes] | None = None
+    """Replaced instead of changed, because copies of a history share it."""
 
-    for body in bodies:
-        if not body.startswith(_USER):
-            turns.append(body)
-            continue
-        if _DOCUMENT in body:
-            body = _DOCUMENT_NAME.sub(numbered, body)
-        if not (turns and turns[-1].startswith(_USER)):
-            turns.append(body)
-        elif turns[-1].startswith(_RESULTS) and (not claude or _DOCUMENT in body):
-            turns += [dumps(_OK), body]  # most models need results to be alone in their message
+    def add(self, bodies: Iterable[Body]) -> None:
+        for body in bodies:
+            self._add(body)
+
+    def _add(self, body: Body) -> None:
+        if not body[0].startswith(_USER):
+            self.last, self.last_has_document = "assistant", any(_DOCUMENT in p for p in body)
+            super().add([body])
+            return
+        kind = "results" if body[0].startswith(_RESULTS) else "user"
+        self.has_results |= kind == "results"
+        if has_document := any(_DOCUMENT in piece for piece in body[::2]):
+            body = self._with_unique_names(body)
+        if self.last == "results" and (has_document or "claude" not in self._target.model):
+            self._add((dumps(_OK),))  # most models need results to be alone in their message
+        if self.last == "assistant":
+            self.last, self.last_has_document = kind, has_document
+            super().add([body])
         else:
-            turns[-1] = b"%b,%b" % (turns[-1][:-2], body[len(_USER) :])
-    return turns
+            self.last_has_document |= has_document
+            self.add_blocks((body[0].removeprefix(_USER), *body[1:]))
+
+    def add_blocks(self, blocks: Body) -> None:
+        """Reopen the last message, for blocks that close it again."""
+        self.pieces[-2] = self.pieces[-2][:-2]
+        super().add([blocks])
+
+    def prepend(self, text: str) -> None:
+        """Put text at the start of the first message, which is always a user's."""
+        block = dumps({"text": text})
+        if self.pieces:
+            self.pieces[0] = b"%b%b,%b" % (_USER, block, self.pieces[0].removeprefix(_USER))
+        else:
+            self._add((b"%b%b]}" % (_USER, block),))
+
+    def _with_unique_names(self, body: Body) -> Body:
+        names = self._names = Counter(self._names)
+
+        def numbered(match: re.Match[bytes]) -> bytes:
+            names[name := match[0].lower()] += 1
+            return match[0] if names[name] == 1 else b"%b (%d)" % (match[0], names[name])
+
+        pieces = list(body)
+        pieces[::2] = [_DOCUMENT_NAME.sub(numbered, piece) for piece in body[::2]]
+        return tuple(pieces)
 
 
 def _declaration(tool: ToolSpec, schema: dict[str, Any]) -> dict[str, Any]:
@@ -236,5 +263,6 @@ _ENCODERS = MessageEncoders(
     user=_user,
     assistant=_assistant,
     results=_results,
+    fillers=prompt_fillers({"role": "user", "content": [{"text": CONTINUE}]}),
     valid_id=re.compile(r"[A-Za-z0-9_.:-]{1,64}"),
 )

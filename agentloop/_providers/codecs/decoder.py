@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from agentloop._providers.codecs.arguments import parse_arguments
-from agentloop._providers.codecs.provider_state import ReplyPart, state_data
+from agentloop._providers.codecs.provider_state import ReplyPart, call_part, state_data
 from agentloop._providers.codecs.request import EncodedRequest, Target
 from agentloop._providers.json_bytes import dumps, fix_surrogates, loads
 from agentloop._types.calls import Reply
@@ -107,7 +107,8 @@ class ReplyBuilder:
         self, name: Any, arguments: Any, id: Any, fields: Mapping[str, Any] | None = None
     ) -> None:
         parsed, malformed = parse_arguments(arguments)
-        self.parts.append(ReplyPart("call", len(self.calls), fields or {}))
+        index = len(self.calls)
+        self.parts.append(ReplyPart("call", index, fields) if fields else call_part(index))
         self.calls.append(
             ToolCall(
                 name=fix_surrogates(name or ""),
@@ -152,7 +153,8 @@ class ReplyBuilder:
 
 def count(counters: Any, name: str) -> int:
     """A token count. Counters, and the objects that contain them, may be absent or null."""
-    value = counters.get(name) if isinstance(counters, dict) else None
+    if not isinstance(counters, dict) or (value := counters.get(name)) is None:
+        return 0
     return int(value) if isinstance(value, (int, float)) and 0 <= value < 2**53 else 0
 
 
@@ -165,7 +167,7 @@ def reported_cost(counters: Any) -> float | None:
 
 def _amount(counters: Any, name: str) -> float | None:
     value = counters.get(name) if isinstance(counters, dict) else None
-    return float(value) if isinstance(value, int | float) and 0 <= value < 2**53 else None
+    return float(value) if isinstance(value, (int, float)) and 0 <= value < 2**53 else None
 
 
 def string(value: Any) -> str:

@@ -10,9 +10,10 @@ from agentloop._providers.codecs.decoder import ReplyBuilder, ReplyDecoder, coun
 from agentloop._providers.codecs.history import (
     CONTINUE,
     AnsweredCall,
+    EncodedHistory,
     Items,
     MessageEncoders,
-    encode_history,
+    prompt_fillers,
 )
 from agentloop._providers.codecs.provider_state import ReplyPart
 from agentloop._providers.codecs.request import (
@@ -37,12 +38,6 @@ _BUDGETS = {"none": 0, "minimal": 512, "low": 2_048, "medium": 8_192}
 _MAX_BUDGET = 24_576
 _LEVELS = {"none": "MINIMAL", "xhigh": "HIGH", "max": "HIGH"}
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
-_USER = dumps({"role": "user", "parts": [{"text": CONTINUE}]})
-_FILLERS = {
-    ("start", "assistant"): _USER,
-    ("assistant", "assistant"): _USER,
-    ("assistant", "end"): _USER,
-}
 _BLOCKED = re.compile(
     r"SAFETY|RECITATION|LANGUAGE|BLOCKLIST|PROHIBITED_CONTENT|SPII|MODEL_ARMOR|ESCALATION|IMAGE_"
     r"|NO_IMAGE|PUP_"
@@ -87,7 +82,7 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
             fields.setdefault("toolConfig", {})["includeServerSideToolInvocations"] = True
         if choice != "none":  # a calling mode applies only to functions
             tools = b",".join(filter(None, [tools, b'{"googleSearch":{}}']))
-    history = encode_history(args.messages, target, _ENCODERS, _FILLERS).bodies
+    history = EncodedHistory.of(args.messages, target, _ENCODERS).pieces
     return EncodedRequest(join_body(fields, target, tools, "contents", history))
 
 
@@ -163,7 +158,12 @@ def _fits_in_result(file: Image | Document) -> bool:
     return not file.url and media.media_type(file) in kinds
 
 
-_ENCODERS = MessageEncoders(user=_user, assistant=_assistant, results=_results)
+_ENCODERS = MessageEncoders(
+    user=_user,
+    assistant=_assistant,
+    results=_results,
+    fillers=prompt_fillers({"role": "user", "parts": [{"text": CONTINUE}]}),
+)
 
 
 class Decoder(ReplyDecoder):

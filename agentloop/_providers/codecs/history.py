@@ -1,11 +1,13 @@
 """Encodes a history for one API. Each message is encoded once, and caches its bytes."""
 
+import copy
 import hashlib
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
+from agentloop._providers.codecs import media, prefixes
 from agentloop._providers.codecs.provider_state import ReplyPart, replayable, restore_parts
 from agentloop._providers.codecs.request import STATE, Target
 from agentloop._providers.json_bytes import dumps
@@ -25,6 +27,8 @@ from agentloop._types.messages import (
 Items: TypeAlias = list[dict[str, Any]]
 AnsweredCall: TypeAlias = tuple[str, ToolCall, ToolResult]
 """A call's id on the wire, the call, and its result."""
+Body: TypeAlias = tuple[bytes, ...]
+"""A message's JSON in pieces. Every second one is base64, which is copied only into a request."""
 Fillers: TypeAlias = Mapping[tuple[str, str], bytes]
 """The message to insert between two roles that the API does not allow to be adjacent."""
 
@@ -34,6 +38,12 @@ _NINE_CHAR_ID = re.compile(r"[A-Za-z0-9]{9}")
 _LETTERS = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
 
+def prompt_fillers(prompt: dict[str, Any]) -> dict[tuple[str, str], bytes]:
+    """For an API that needs a user's message first, last, and between two replies."""
+    gaps = ("start", "assistant"), ("assistant", "assistant"), ("assistant", "end")
+    return dict.fromkeys(gaps, dumps(prompt))
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class MessageEncoders:
     """How one API encodes each kind of message."""
@@ -41,6 +51,7 @@ class MessageEncoders:
     user: Callable[[Content, Target], Items]
     assistant: Callable[[AssistantMessage, Sequence[ReplyPart], Sequence[str], Target], Items]
     results: Callable[[Sequence[AnsweredCall], Target], Items]
+    fillers: Fillers
     valid_id: re.Pattern[str] = re.compile(r".+")
     """Matches the server's own call ids that can be sent back to it."""
 
@@ -50,7 +61,7 @@ class EncodedMessage:
     """A message in its wire format."""
 
     role: str
-    body: bytes
+    body: Body
     ids: tuple[str, ...] = ()
     calls: Sequence[ToolCall] = ()
     bound_to: str | None = None
@@ -59,97 +70,146 @@ class EncodedMessage:
     digest: bytes = b""
 
 
-@dataclass(slots=True)
 class EncodedHistory:
-    bodies: list[bytes]
-    tool_loop_start: EncodedMessage | None
-    """If the history ends in a sequence of tool steps, the first reply of that sequence."""
+    """The messages of a request so far, and what the next message's encoding depends on."""
+
+    def __init__(
+        self, target: Target, encoders: MessageEncoders, key: str, preamble: bytes | None
+    ) -> None:
+        self.pieces: list[bytes] = []
+        """Joined, these are the items of a JSON array, each followed by a comma of its own."""
+        self.tool_loop_start: EncodedMessage | None = None
+        """If the history ends in a sequence of tool steps, the first reply of that sequence."""
+        self._target, self._encoders, self._key = target, encoders, key
+        self._digest = None if preamble is None else hashlib.blake2b(preamble, digest_size=12)
+        self._used_ids: set[str] = set()
+        self._reply: EncodedMessage | None = None
+        self._role = "start"
+
+    @classmethod
+    def of(
+        cls,
+        messages: Sequence[Message],
+        target: Target,
+        encoders: MessageEncoders,
+        preamble: bytes | None = None,
+    ) -> Self:
+        """Encode a history. The caller may change its `pieces`.
+
+        `preamble` is what thinking is signed with, apart from the messages before it. With one,
+        thinking that was signed for anything else is stripped.
+        """
+        vendor = target.vendor
+        key = f"{vendor.base_url} {vendor.wire} {vendor.cloud} {target.provider}:{target.model}"
+        if STATE in target.dropped:
+            key += " stateless"
+        history = prefixes.walk(
+            messages, key, (vendor, preamble), lambda: cls(target, encoders, key, preamble)
+        )
+        if filler := encoders.fillers.get((history._role, "end")):
+            history.add([(filler,)])
+        return history
+
+    @property
+    def digest(self) -> str | None:
+        return self._digest.hexdigest() if self._digest else None
+
+    def copy(self) -> Self:
+        other = copy.copy(self)
+        other.pieces = self.pieces.copy()
+        other._digest = self._digest and self._digest.copy()
+        return other
+
+    def add(self, bodies: Iterable[Body]) -> None:
+        pieces = self.pieces
+        for body in bodies:
+            pieces += body
+            pieces.append(b",")
+
+    def extend(self, messages: Sequence[Message]) -> None:
+        key, fillers, digest = self._key, self._encoders.fillers, self._digest
+        role, reply, used_ids = self._role, self._reply, self._used_ids
+        bodies: list[Body] = []
+        for message in messages:
+            turn = memo(message).get(key)
+            if turn is None or (turn.after is not None and turn.after is not reply):
+                turn = memo(message)[key] = self._encode(message, reply)
+            if not turn.body:
+                continue
+            if fillers and (filler := fillers.get((role, turn.role))):
+                bodies.append((filler,))
+            role = turn.role
+            if role == "assistant":
+                stale = bool(digest and turn.bound_to and turn.bound_to != digest.hexdigest())
+                reused = not used_ids.isdisjoint(turn.ids)
+                if stale or reused:
+                    cache, variant = memo(message), (key, stale, reused)
+                    if variant not in cache:
+                        cache[variant] = self._encode(message, None, stale, reused)
+                    turn = cache[variant]
+                used_ids.update(turn.ids)
+                reply = turn
+                self.tool_loop_start = (self.tool_loop_start or turn) if turn.calls else None
+            if digest is not None:
+                turn.digest = turn.digest or _digest_of(turn.body)
+                digest.update(turn.digest)
+            bodies.append(turn.body)
+        self._role, self._reply = role, reply
+        self.add(bodies)
+
+    def _encode(
+        self,
+        message: Message,
+        reply: EncodedMessage | None,
+        stale: bool = False,
+        reused: bool = False,
+    ) -> EncodedMessage:
+        target, encoders = self._target, self._encoders
+        if isinstance(message, UserMessage):
+            items = encoders.user(message.content, target)
+            return EncodedMessage("user", _body(items, message))
+        if isinstance(message, ToolResultMessage):
+            items = encoders.results(_answered_calls(reply, message.results), target)
+            role = "user" if len(items) > 1 and items[-1].get("role") == "user" else "results"
+            return EncodedMessage(role, _body(items, message), after=reply)
+        if is_blank(message):
+            return EncodedMessage("assistant", ())
+        ids = _call_ids(message, target, encoders, reused)
+        data = replayable(message, target.provider, target.model)
+        if data and (stale or STATE in target.dropped or data.get("cloud") != target.vendor.cloud):
+            data = None
+        items = encoders.assistant(message, restore_parts(message, data), ids, target)
+        bound_to = data.get("after") if data else None
+        return EncodedMessage("assistant", _body(items, message), ids, message.tool_calls, bound_to)
 
 
-def encode_history(
-    messages: Sequence[Message],
-    target: Target,
-    encoders: MessageEncoders,
-    fillers: Fillers,
-    digest: "hashlib.blake2b | None" = None,
-) -> EncodedHistory:
-    """Encode each message. With `digest`, strip thinking that was signed for another prefix."""
-    stateless = STATE in target.dropped
-    vendor = target.vendor
-    key = f"{vendor.base_url} {vendor.wire} {vendor.cloud} {target.provider}:{target.model}"
-    if stateless:
-        key += " stateless"
-    bodies: list[bytes] = []
-    used_ids: set[str] = set()
-    reply: EncodedMessage | None = None
-    tool_loop_start: EncodedMessage | None = None
-    role = "start"
-    for message in messages:
-        turn = memo(message).get(key)
-        if turn is None or (turn.after is not None and turn.after is not reply):
-            turn = memo(message)[key] = _encode_message(message, reply, target, encoders, stateless)
-        if not turn.body:
-            continue
-        if fillers and (filler := fillers.get((role, turn.role))):
-            bodies.append(filler)
-        role = turn.role
-        if role == "assistant":
-            stale = bool(digest and turn.bound_to and turn.bound_to != digest.hexdigest())
-            reused = not used_ids.isdisjoint(turn.ids)
-            if stale or reused:
-                cache, variant = memo(message), (key, stale, reused)
-                if variant not in cache:
-                    cache[variant] = _encode_message(
-                        message, None, target, encoders, stale or stateless, reused
-                    )
-                turn = cache[variant]
-            used_ids.update(turn.ids)
-            reply = turn
-            tool_loop_start = (tool_loop_start or turn) if turn.calls else None
-        if digest is not None:
-            if not turn.digest:
-                turn.digest = hashlib.sha256(turn.body).digest()[:16]
-            digest.update(turn.digest)
-        bodies.append(turn.body)
-    if filler := fillers.get((role, "end")):
-        bodies.append(filler)
-    return EncodedHistory(bodies, tool_loop_start)
+def _answered_calls(
+    reply: EncodedMessage | None, results: Sequence[ToolResult]
+) -> list[AnsweredCall]:
+    if reply is not None:
+        calls = reply.calls
+        if len(calls) == len(results) == 1 and calls[0].id == results[0].tool_call_id:
+            return [(reply.ids[0], calls[0], results[0])]
+        by_id = {result.tool_call_id: result for result in results}
+        if by_id.keys() == {call.id for call in calls}:
+            return [(id, call, by_id[call.id]) for id, call in zip(reply.ids, calls, strict=True)]
+    raise InvalidHistory(
+        "A ToolResultMessage does not answer the calls of the message before it. "
+        "When you trim a history, keep or drop a step's calls and results together."
+    )
 
 
-def _encode_message(
-    message: Message,
-    reply: EncodedMessage | None,
-    target: Target,
-    encoders: MessageEncoders,
-    stateless: bool,
-    reused: bool = False,
-) -> EncodedMessage:
-    if isinstance(message, UserMessage):
-        return EncodedMessage("user", _join_items(encoders.user(message.content, target)))
-    if isinstance(message, ToolResultMessage):
-        results = {result.tool_call_id: result for result in message.results}
-        if reply is None or results.keys() != {call.id for call in reply.calls}:
-            raise InvalidHistory(
-                "A ToolResultMessage does not answer the calls of the message before it. "
-                "When you trim a history, keep or drop a step's calls and results together."
-            )
-        pairs = zip(reply.ids, reply.calls, strict=True)
-        items = encoders.results([(id, call, results[call.id]) for id, call in pairs], target)
-        role = "user" if len(items) > 1 and items[-1].get("role") == "user" else "results"
-        return EncodedMessage(role, _join_items(items), after=reply)
-    if is_blank(message):
-        return EncodedMessage("assistant", b"")
-    ids = _call_ids(message, target, encoders, reused)
-    data = None if stateless else replayable(message, target.provider, target.model)
-    if data and data.get("cloud") != target.vendor.cloud:
-        data = None
-    items = encoders.assistant(message, restore_parts(message, data), ids, target)
-    bound_to = data.get("after") if data else None
-    return EncodedMessage("assistant", _join_items(items), ids, message.tool_calls, bound_to)
+def _body(items: Items, message: Message) -> Body:
+    if not items:
+        return ()
+    return media.splice(dumps(items[0]) if len(items) == 1 else dumps(items)[1:-1], message)
 
 
-def _join_items(items: Items) -> bytes:
-    return b",".join(map(dumps, items))
+def _digest_of(body: Body) -> bytes:
+    digest = hashlib.sha256()
+    for piece in body:
+        digest.update(piece)
+    return digest.digest()[:16]
 
 
 def _call_ids(
@@ -158,15 +218,15 @@ def _call_ids(
     calls, strict = message.tool_calls, target.vendor.strict_history
     if not reused and message.state and message.state.provider == target.provider:
         legal = _NINE_CHAR_ID if strict else encoders.valid_id
-        ids = tuple(
+        ids = [
             call.provider_id
             if call.provider_id and legal.fullmatch(call.provider_id)
             else _legal_id(call.id, strict)
             for call in calls
-        )
+        ]
         if len(set(ids)) == len(ids):
-            return ids
-    return tuple(_legal_id(call.id, strict) for call in calls)
+            return tuple(ids)
+    return tuple([_legal_id(call.id, strict) for call in calls])
 
 
 def _legal_id(id: str, nine_chars: bool) -> str:

@@ -3,16 +3,23 @@
 import base64
 import codecs
 import mimetypes
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
 from agentloop import _log
 from agentloop._types.content import Content, Document, Image, Part, parts_of
+from agentloop._types.messages import Message, ToolResultMessage, UserMessage, memo
 
 PDF = "application/pdf"
 WEB_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _TEXT_ENDINGS = ("json", "xml", "yaml", "toml", "javascript", "sql", "x-sh")
+_MARK = os.urandom(16).hex()
+"""Encloses a placeholder. It is never sent, so no text can imitate one."""
+_BASE64_STEP = 3 * 2**18
+"""Encoding holds the GIL, so a thread must do it in steps for the event loop to keep running."""
+_MAX_QUICK_BYTES = 2**21
 
 
 def sendable(content: Content, accepts: Callable[[Image | Document], bool]) -> list[Part]:
@@ -50,7 +57,46 @@ def file_name(document: Document) -> str:
 
 
 def base64_of(media: Image | Document) -> str:
-    return base64.b64encode(media.data).decode()
+    """A placeholder that `splice` replaces, so that a file never passes through a JSON encoder."""
+    return f"{_MARK}{id(media)}{_MARK}"
+
+
+def splice(encoded: bytes, message: Message) -> tuple[bytes, ...]:
+    """Split a message's JSON at its placeholders, and put its files between the pieces."""
+    if not (files := _files(message)):
+        return (encoded,)
+    by_id = {id(file): file for file in files}
+    first, *rest = encoded.split(_MARK.encode())
+    pieces = [first]
+    for placeholder, following in zip(rest[::2], rest[1::2], strict=True):
+        data = memoryview(by_id[int(placeholder)].data)
+        for start in range(0, len(data), _BASE64_STEP):
+            pieces += base64.b64encode(data[start : start + _BASE64_STEP]), b""
+        pieces[-1] = following
+    return tuple(pieces)
+
+
+def is_slow_to_encode(messages: Sequence[Message], model: str) -> bool:
+    """Whether the messages that are new to this model have files that would stall an event loop."""
+    size, seen = 0, (is_slow_to_encode, model)
+    for message in reversed(messages):
+        if seen in memo(message):
+            break
+        memo(message)[seen] = True
+        for file in _files(message):
+            size += len(file.data)
+    return size > _MAX_QUICK_BYTES
+
+
+def _files(message: Message) -> list[Image | Document]:
+    files = []
+    if isinstance(message, ToolResultMessage):
+        for result in message.results:
+            if not isinstance(result.content, str):
+                files += attachments_in(result.content)
+    elif isinstance(message, UserMessage) and not isinstance(message.content, str):
+        files += attachments_in(message.content)
+    return files
 
 
 def url_of(media: Image | Document) -> str:
@@ -61,7 +107,7 @@ def join_text(parts: list[Part]) -> str:
     return "\n".join(part for part in parts if isinstance(part, str))
 
 
-def attachments_in(parts: list[Part]) -> list[Any]:
+def attachments_in(parts: Sequence[Part]) -> list[Any]:
     return [part for part in parts if not isinstance(part, str)]
 
 

@@ -8,6 +8,7 @@ message's text or calls are replaced, the checksum no longer matches and nothing
 `cloud` is present if the reply came through one, because a model's own API refuses that state.
 """
 
+import functools
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -23,6 +24,12 @@ class ReplyPart(NamedTuple):
     fields: Mapping[str, Any] = {}
 
 
+@functools.lru_cache(maxsize=64)
+def call_part(index: int) -> ReplyPart:
+    """A call with no fields. Nearly every step has one, and looking it up beats building it."""
+    return ReplyPart("call", index)
+
+
 def state_data(
     reply_parts: Sequence[ReplyPart],
     text: str,
@@ -30,7 +37,10 @@ def state_data(
     digest: str | None,
     cloud: str | None,
 ) -> dict[str, Any] | None:
-    if not any(part.kind == "opaque" or part.fields for part in reply_parts):
+    for part in reply_parts:
+        if part.fields or part.kind == "opaque":
+            break
+    else:
         return None
     parts = [
         [kind, len(value) if kind == "text" else value, dict(fields)]
@@ -42,7 +52,7 @@ def state_data(
 
 def replayable(message: AssistantMessage, provider: str, model: str) -> dict[str, Any] | None:
     state = message.state
-    if state is None or (state.provider, state.model) != (provider, model):
+    if state is None or state.data is None or (state.provider, state.model) != (provider, model):
         return None
     data = state.data
     if isinstance(data, dict) and data.get("of") == _checksum(message.text, message.tool_calls):
@@ -68,8 +78,8 @@ def _matches_message(parts: object, message: AssistantMessage) -> bool:
 
 def restore_parts(message: AssistantMessage, data: dict[str, Any] | None) -> list[ReplyPart]:
     if data is None:
-        text = [ReplyPart("text", message.text)] if message.text.strip() else []
-        return text + [ReplyPart("call", index) for index in range(len(message.tool_calls))]
+        calls = list(map(call_part, range(len(message.tool_calls))))
+        return [ReplyPart("text", message.text), *calls] if message.text.strip() else calls
     reply_parts, start = [], 0
     for kind, value, fields in data["parts"]:
         if kind == "text":

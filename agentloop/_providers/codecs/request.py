@@ -62,7 +62,7 @@ class Target:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def temperature(self, args: CallArgs) -> float | None:
-        return None if temperature_key(args) in self.dropped else args.temperature
+        return None if self.dropped and temperature_key(args) in self.dropped else args.temperature
 
     def effort(self, args: CallArgs) -> str | None:
         return nearest_effort(args.effort, self.dropped) if self.dropped else args.effort
@@ -99,7 +99,8 @@ class EncodedRequest:
     """Whether the reply has to be streamed, even if nobody reads its deltas."""
 
     def followed_by(self, items: Iterable[Any]) -> bytes:
-        return b",".join([self.body[:-2], *map(dumps, items)]) + b"]}"
+        added = b"".join([b"," + dumps(item) for item in items])
+        return b"".join([memoryview(self.body)[:-2], added, b"]}"])
 
 
 def encode_tools(
@@ -120,7 +121,10 @@ def encode_tools(
 def join_body(
     fields: dict[str, Any], target: Target, tools: bytes, history_field: str, history: list[bytes]
 ) -> bytes:
-    """Assemble the body, copying the history only once. Fields that are None are left out."""
+    """Assemble the body, copying the history only once. Fields that are None are left out.
+
+    `history` is the pieces of an `EncodedHistory`, and is used up.
+    """
     if target.options:
         options = dict(target.options)
         if reserved := options.keys() & {history_field, "stream"}:
@@ -128,18 +132,18 @@ def join_body(
         tools = b",".join(filter(None, [tools, *map(dumps, options.pop("tools", None) or ())]))
         fields = _merged(fields, options)
     head = dumps({name: value for name, value in fields.items() if value is not None})[:-1]
-    if head != b"{":
-        head += b","
+    start = [head, b"," if head != b"{" else b""]
     if tools:
-        head += b'"tools":[%b],' % tools
-    pieces = history or [b""]
-    pieces[0] = b'%b"%b":[%b' % (head, history_field.encode(), pieces[0])
-    pieces[-1] += b"]}"
-    return b",".join(pieces)
+        start += b'"tools":[', tools, b"],"
+    history[-1:] = [b"]}"]  # in place of the last comma
+    history[:0] = *start, b'"%b":[' % history_field.encode()
+    return b"".join(history)
 
 
 def legal_name(name: str) -> str:
     """Make a name valid. A model can invent any name, and its call must still be sent back."""
+    if len(name) <= 64 and name.isascii() and name.isidentifier():
+        return name
     name = _ILLEGAL_IN_NAME.sub("_", name[:64])
     return name if name[:1].isalpha() or name[:1] == "_" else f"_{name}"[:64]
 

@@ -12,7 +12,7 @@ from agentloop._providers.codecs.decoder import (
     reported_cost,
     string,
 )
-from agentloop._providers.codecs.history import AnsweredCall, Items, MessageEncoders, encode_history
+from agentloop._providers.codecs.history import AnsweredCall, EncodedHistory, Items, MessageEncoders
 from agentloop._providers.codecs.provider_state import ReplyPart
 from agentloop._providers.codecs.request import (
     EncodedRequest,
@@ -60,12 +60,12 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
     if schema is not None and target.accepts_schema(args) and schemas.has_object_root(schema):
         fields["text"] = {"format": {"type": "json_schema", **schemas.openai_format(schema)}}
     instructions = schemas.instructions_with_schema(args, "text" in fields)
-    history = encode_history(args.messages, target, _ENCODERS, {}).bodies
+    history = EncodedHistory.of(args.messages, target, _ENCODERS).pieces
     breakpoints = _HAS_BREAKPOINTS.match(target.model) and "cache_breakpoint" not in target.dropped
     if instructions and breakpoints:
         mark = {"mode": "explicit"}
         text = {"type": "input_text", "text": instructions, "prompt_cache_breakpoint": mark}
-        history.insert(0, dumps({"role": "developer", "content": [text]}))
+        history[:0] = dumps({"role": "developer", "content": [text]}), b","
     else:
         fields["instructions"] = instructions
     tools = encode_tools(args, target, _declaration)
@@ -143,7 +143,7 @@ def _results(answers: Sequence[AnsweredCall], target: Target) -> Items:
     ]
 
 
-_ENCODERS = MessageEncoders(user=_user, assistant=_assistant, results=_results)
+_ENCODERS = MessageEncoders(user=_user, assistant=_assistant, results=_results, fillers={})
 
 
 class Decoder(ReplyDecoder):

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
+from agentloop._providers.codecs.prefixes import rewrite
 from agentloop._providers.json_bytes import dumps, loads
 from agentloop._providers.vendors import Vendor
 from agentloop._types.calls import ToolSpec
@@ -193,15 +194,18 @@ def aliases_of(tools: Sequence[ToolSpec]) -> Aliases:
 
 def with_aliases(messages: Sequence[Message], aliases: Aliases) -> list[Message]:
     """The history with its calls' arguments named as the model wrote them."""
-    renamed = list(messages)
-    for at, message in enumerate(messages):
-        if isinstance(message, AssistantMessage) and message.tool_calls:
-            cache = memo(message)
-            if cache.get("aliases") != aliases:
-                cache["renamed"] = _rename_arguments(message, aliases)
-                cache["aliases"] = aliases
-            renamed[at] = cache["renamed"]
-    return renamed
+
+    def renamed(message: Message) -> Message | None:
+        if not (isinstance(message, AssistantMessage) and message.tool_calls):
+            return None
+        cache = memo(message)  # so that the copy keeps its encoding from step to step
+        if cache.get("aliases") != aliases:
+            cache["renamed"] = _rename_arguments(message, aliases)
+            cache["aliases"] = aliases
+        copy: Message = cache["renamed"]
+        return copy
+
+    return rewrite(messages, "aliases", aliases, renamed)
 
 
 def without_aliases(message: AssistantMessage, aliases: Aliases) -> AssistantMessage:
