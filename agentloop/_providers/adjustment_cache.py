@@ -7,9 +7,7 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
-
-import httpx
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # imported at the first request
     from agentloop._providers.endpoint import ModelEndpoint
@@ -59,10 +57,10 @@ class AdjustmentCache:
                 self._entries.popitem(last=False)
 
 
-def credentials_digest(endpoint: "ModelEndpoint", borrowed: httpx.AsyncClient | None) -> bytes:
+def credentials_digest(endpoint: "ModelEndpoint", borrowed: Any) -> bytes:
     """A salted hash of everything that tells the server who is calling."""
     provider = endpoint.provider
-    identity: list[object] = [provider.base_url, endpoint.headers.raw, _token(provider.auth)]
+    identity: list[object] = [provider.base_url, endpoint.headers, _token(provider.auth)]
     identity.append(_token(provider.token or endpoint.credentials))
     if borrowed is not None:
         identity += [_token(borrowed), _token(borrowed.auth), borrowed.headers.raw, borrowed.params]

@@ -13,8 +13,8 @@ import anyio
 
 from agentloop import _log
 from agentloop._backoff import MAX_WAIT, backoff
-from agentloop._providers.connections import forget_closed
 from agentloop._providers.prices import ObservedPrices, Rates, unpriced_error
+from agentloop._providers.transports.connections import forget_closed
 from agentloop._types.calls import CallArgs, Emit, Model, Reply, name_of
 from agentloop._types.events import REQUEST_SENT, Discarded, Event, TextDelta, ThinkingDelta
 from agentloop._types.exceptions import ModelError, ModelErrorKind

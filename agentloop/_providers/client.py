@@ -6,10 +6,11 @@ from typing import Any, Self
 
 from agentloop._providers.adjustment_cache import AdjustmentCache
 from agentloop._providers.attempts import AroundRequest, ConcurrencyLimit
-from agentloop._providers.connections import Connections, Http
 from agentloop._providers.dispatch import Dispatcher, is_model
 from agentloop._providers.prices import Prices, rates_by_name
 from agentloop._providers.provider import Provider
+from agentloop._providers.transports import Http
+from agentloop._providers.transports.connections import Connections
 from agentloop._types.calls import Model
 
 _ONE_CALL_CACHE = AdjustmentCache()
@@ -24,9 +25,11 @@ class Client:
     Args:
         providers: Adds or replaces prefixes. The built-in ones read the environment.
         http: "httpx", "aiohttp" (an extra, which takes less CPU), or your own
-            `httpx.AsyncClient`, which you must close.
+            `httpx.AsyncClient` or `httpx2.AsyncClient`, which you must close.
         max_attempts: The most attempts for each model, including the first.
         timeout: Seconds to wait for a reply, or for the next piece of a streamed one.
+        batch_streams: Whether to save CPU under load by reading each stream every 60 ms. The first
+            token is never delayed, and nor is anything while fewer than 8 replies are streaming.
         max_concurrency: The most attempts in flight at once. The others wait their turn.
         prices: US dollars per million tokens by model name, such as
             `{"acme:large": {"input": 3, "output": 15}}`, with "cached" and "cache_write" if they
@@ -43,6 +46,7 @@ class Client:
         http: Http = "httpx",
         max_attempts: int = 3,
         timeout: float | None = 600.0,
+        batch_streams: bool = True,
         max_concurrency: int | None = None,
         prices: Prices | None = None,
         around_request: AroundRequest | None = None,
@@ -55,6 +59,8 @@ class Client:
             raise ValueError(
                 f"timeout must be a number of seconds above 0, or None, not {timeout!r}."
             )
+        if not isinstance(batch_streams, bool):
+            raise TypeError(f"batch_streams must be True or False, not {batch_streams!r}.")
         if around_request is not None and not callable(around_request):
             raise TypeError("around_request must be a function: async (call_args, send) -> Reply.")
         if override is not None and not is_model(override):
@@ -65,6 +71,7 @@ class Client:
             "http": http,
             "max_attempts": max_attempts,
             "timeout": timeout,
+            "batch_streams": batch_streams,
             "max_concurrency": max_concurrency,
             "prices": dict(prices or {}),
             "around_request": around_request,
@@ -75,6 +82,7 @@ class Client:
             rates=rates,
             max_attempts=max_attempts,
             timeout=None if timeout == math.inf else timeout,
+            batch_streams=batch_streams,
             around=around_request,
             override=override,
             connections=Connections(http),

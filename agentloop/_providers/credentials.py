@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import functools
 import inspect
 import re
 import threading
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import anyio
 
 from agentloop._providers.errors import AttemptError
+from agentloop._providers.transports import HttpRequest
 from agentloop._redaction import describe
 
 Signer: TypeAlias = Callable[[str, Mapping[str, str], bytes], Mapping[str, str]]
@@ -111,6 +113,12 @@ def bearer(token: object, others: Mapping[str, str] | None = None) -> Signer:
         raise ValueError("the token is empty, or has a space or a non-ASCII character in it")
     headers = {**(others or {}), "authorization": f"Bearer {token}"}
     return lambda url, given, body: headers
+
+
+async def sign(request: HttpRequest, signer: Signer) -> None:
+    work = functools.partial(signer, request.url, request.headers, request.body)
+    added = await _in_thread(work) if len(request.body) > 2**20 else work()  # it may be hashed
+    request.headers = {**request.headers, **{name.lower(): added[name] for name in added}}
 
 
 def is_expiry(failure: AttemptError) -> bool:

@@ -11,9 +11,9 @@ from agentloop._providers.attempts import (
     ModelObjectSender,
     Sender,
 )
-from agentloop._providers.connections import Connections
 from agentloop._providers.prices import ObservedPrices, Rates, family_of
 from agentloop._providers.provider import Provider, environment_of, from_environment
+from agentloop._providers.transports.connections import Connections
 from agentloop._providers.vendors import VENDORS
 from agentloop._types.calls import CallArgs, Emit, Model, Reply, name_of
 from agentloop._types.scope import Tracer, scope_of
@@ -28,6 +28,7 @@ class Dispatcher:
     rates: dict[str, Rates]
     max_attempts: int
     timeout: float | None
+    batch_streams: bool
     around: AroundRequest | None
     override: Model | None
     # Copies of a client share the next five.
@@ -108,6 +109,7 @@ class Dispatcher:
             provider or from_environment(prefix),
             connections=self.connections,
             timeout=self.timeout,
+            batch_streams=self.batch_streams,
             rates=self.rates.get(model) or self.rates.get(name),
             prefixes=frozenset([*self.providers, *VENDORS]),
             adjustment_cache=self.adjustment_cache,

@@ -1,9 +1,8 @@
 """The URLs and headers of one model at one provider, and the secrets that they contain."""
 
 import re
-from urllib.parse import quote, unquote, urlsplit, urlunsplit
-
-import httpx
+from collections.abc import Mapping
+from urllib.parse import parse_qsl, quote, unquote, urlsplit, urlunsplit
 
 from agentloop._providers.clouds import cloud_named
 from agentloop._providers.credentials import Credentials, TokenFunction
@@ -34,18 +33,19 @@ class ModelEndpoint:
         host = base.netloc.rpartition("@")[2]
         paths = vendor.route(base.path.rstrip("/"), urlsplit(vendor.base_url).path, model)
         self.urls = tuple(
-            httpx.URL(
-                urlunsplit((base.scheme, host, path, "&".join(filter(None, [base.query, own])), ""))
-            )
+            urlunsplit((base.scheme, host, _escaped(path), _escaped(base.query, own), ""))
             for path, _, own in (path.partition("?") for path in paths)
         )
         """The URL for a plain request, then the URL for a streaming one."""
-        self.origin = self.urls[0].scheme, self.urls[0].host, self.urls[0].port
-        self.is_official_host = self.urls[0].host == urlsplit(vendor.base_url).hostname
+        self.host = base.hostname or ""
+        self.port = base.port or (443 if base.scheme == "https" else 80)
+        self.is_official_host = self.host == urlsplit(vendor.base_url).hostname
         self.auth = provider.auth
         password = unquote(base.password or "")
         if self.auth is None and (base.username or password):
-            self.auth = httpx.BasicAuth(unquote(base.username or ""), password)
+            from agentloop._providers.transports.over_httpx import basic_auth
+
+            self.auth = basic_auth(unquote(base.username or ""), password)
 
         headers = {
             "content-type": "application/json",
@@ -56,7 +56,7 @@ class ModelEndpoint:
         if provider.api_key:
             scheme = "Bearer " if vendor.key_header == "authorization" else ""
             headers[vendor.key_header] = scheme + provider.api_key
-        self.headers = httpx.Headers(headers | dict(provider.headers))
+        self.headers = headers | dict(provider.headers)
         self.credentials: Credentials | None = None
         if provider.token:
             self.credentials = TokenFunction(provider.token)
@@ -68,12 +68,12 @@ class ModelEndpoint:
             cloud, region = cloud_named(vendor.cloud), provider._region
             # The process's own credentials never go to a host that a tenant could have chosen.
             if region is None and base.scheme == "https":
-                region = cloud.region_of(self.urls[0].host)
+                region = cloud.region_of(self.host)
             self.credentials = None if region is None else cloud.credentials(region)
-        query_secrets = [value for value in self.urls[0].params.values() if len(value) >= 16]
+        query_secrets = [value for _, value in parse_qsl(base.query) if len(value) >= 16]
         self._secrets = [provider.api_key or "", password, *query_secrets]
 
-    def redact(self, text: str, sent: httpx.Headers) -> str:
+    def redact(self, text: str, sent: Mapping[str, str]) -> str:
         """Remove the request's credentials from provider text, because a server may echo them."""
         values = [value for name, value in sent.items() if name not in _PLAIN_HEADERS]
         tokens = [token for value in values if len(token := value.rpartition(" ")[2]) >= 8]
@@ -82,3 +82,8 @@ class ModelEndpoint:
                 pattern = re.escape(form) if len(form) >= 8 else rf"(?<!\w){re.escape(form)}(?!\w)"
                 text = re.sub(pattern, "[redacted]", text)
         return redact(_CONTROLS.sub(" ", text))
+
+
+def _escaped(*parts: str) -> str:
+    """A path, or the parts of a query. What is escaped already stays as it is."""
+    return quote("&".join(filter(None, parts)), safe="%/:@!$&'()*+,;=?[]|^\\")

@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
-import httpx
-
 from agentloop._providers.prices import family_of
+from agentloop._providers.transports import Auth, library_of
 from agentloop._providers.vendors import COMPATIBLE, VENDORS, Vendor
 from agentloop._types.exceptions import ModelError
 
+_HOST = re.compile(rb"[\w.:%~-]+")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
 
@@ -31,7 +31,7 @@ class Provider:
         base_url: The server's address. The default is the vendor's own.
         api_key: Sent in the header that the API expects. With None, no key is sent.
         headers: Added to every request, replacing default headers of the same name.
-        auth: An `httpx.Auth` that signs every request.
+        auth: An `httpx.Auth` or `httpx2.Auth` that signs every request.
         token: A sync or async function that returns a current bearer token. It is called for
             every request, and requests that overlap share one call.
     """
@@ -40,7 +40,7 @@ class Provider:
     base_url: str | None = None
     api_key: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
-    auth: httpx.Auth | None = None
+    auth: Auth | None = None
     token: Callable[[], str | Awaitable[str]] | None = None
     _region: str | None = field(default=None, init=False)
     """Set if the environment gave the address, which may then get the cloud's credentials."""
@@ -62,8 +62,9 @@ class Provider:
             raise ValueError("token replaces api_key and auth. Pass only one of them.")
         if self.api_key is not None:
             object.__setattr__(self, "api_key", _checked_value(self.api_key, "api_key"))
-        if not isinstance(self.auth, httpx.Auth | None):
-            raise TypeError(f"auth must be an httpx.Auth, not a {type(self.auth).__name__}.")
+        if self.auth is not None and not library_of(self.auth, "Auth"):
+            kind = type(self.auth).__name__
+            raise TypeError(f"auth must be an httpx.Auth or an httpx2.Auth, not a {kind}.")
         headers = {}
         for name, value in dict(self.headers or {}).items():
             if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
@@ -142,9 +143,11 @@ def _without_schema_beside_tools(vendor: Vendor) -> Vendor:
 def _checked_url(url: object, setting: str) -> str:
     text = str(url).strip()
     try:
-        parsed = httpx.URL(text)
-        valid = parsed.scheme in ("http", "https") and parsed.host and urlsplit(text).port != 0
-    except (httpx.InvalidURL, ValueError):
+        parts = urlsplit(text)
+        host = (parts.hostname or "").encode("idna")
+        valid = parts.scheme in ("http", "https") and parts.port != 0 and text.isprintable()
+        valid = valid and _HOST.fullmatch(host) is not None
+    except ValueError:
         valid = False
     if not valid:
         # The URL is not quoted, because it may contain credentials.

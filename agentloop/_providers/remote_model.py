@@ -1,14 +1,9 @@
 """One model at one provider: encodes a request, posts it and decodes the reply."""
 
-import contextlib
 import dataclasses
 import importlib
-import math
-from collections.abc import AsyncIterator, Awaitable, Mapping
+from collections.abc import Mapping
 from typing import Any
-
-import anyio
-import httpx
 
 from agentloop import _log
 from agentloop._providers.adjustment_cache import AdjustmentCache, credentials_digest
@@ -32,17 +27,18 @@ from agentloop._providers.codecs.tool_schemas import (
     with_aliases,
     without_aliases,
 )
-from agentloop._providers.connections import Connections
-from agentloop._providers.credentials import Credentials, Signer, is_expiry
+from agentloop._providers.credentials import Signer, is_expiry, sign
 from agentloop._providers.endpoint import ModelEndpoint
 from agentloop._providers.errors import AttemptError
+from agentloop._providers.exchange import DECODE_ERRORS, Exchange
 from agentloop._providers.framings import Framing
 from agentloop._providers.leaked_reasoning import separate_reasoning
 from agentloop._providers.prices import PriceTableEntry, Rates, family_of
 from agentloop._providers.provider import Provider, vendor_of
 from agentloop._providers.refused_attachments import ANY_LEFT_OUT, log_left_out, with_notes
 from agentloop._providers.response_details import ResponseDetails, current_details
-from agentloop._providers.response_reader import DECODE_ERRORS, read_response, transport_error
+from agentloop._providers.transports import HttpRequest
+from agentloop._providers.transports.connections import Connections
 from agentloop._providers.vendors import Vendor
 from agentloop._types.calls import CallArgs, Emit, Reply, WebSearch
 from agentloop._types.events import Discarded
@@ -51,7 +47,6 @@ from agentloop._types.messages import FinishReason
 from agentloop._types.tokens import estimate_usage
 from agentloop._types.usage import Usage
 
-CONNECT_SECONDS = 20.0
 MAX_PAUSES = 8
 _NOTHING: frozenset[str] = frozenset()
 _REQUEST_IDS = (
@@ -87,35 +82,6 @@ class _Prepared:
     wants_search: bool
 
 
-class _Body(httpx.ByteStream):
-    """A request's body. httpx's transport reads it only once it has a connection."""
-
-    read = False
-
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        self.read = True
-        return super().__aiter__()
-
-
-@dataclasses.dataclass(slots=True, repr=False)
-class _Exchange:
-    endpoint: ModelEndpoint
-    request: httpx.Request
-    body: _Body | None
-    """None if the transport does not show when it sends the body."""
-    framing: type[Framing]
-    signer: Signer | None = None
-    response: httpx.Response | None = None
-
-    def was_accepted(self, failure: AttemptError | None) -> bool:
-        """Whether the model was working on the request when it failed or was abandoned."""
-        if self.response is not None:
-            return self.response.is_success and (failure is None or failure.interrupted)
-        authorised = self.signer or not self.endpoint.credentials
-        left = self.body.read if self.body else bool(authorised)
-        return left and (failure is None or (failure.interrupted and failure.kind == "timeout"))
-
-
 class RemoteModel:
     def __init__(
         self,
@@ -124,6 +90,7 @@ class RemoteModel:
         *,
         connections: Connections,
         timeout: float | None,
+        batch_streams: bool,
         rates: Rates | None,
         prefixes: frozenset[str],
         adjustment_cache: AdjustmentCache,
@@ -134,9 +101,7 @@ class RemoteModel:
         self._api = _Api(provider, vendor, self._model)
         self._fallback_api = vendor.fallback and _Api(provider, vendor.fallback, self._model)
         self._connections = connections
-        self._timeout = timeout or math.inf
-        connect = min(timeout or CONNECT_SECONDS, CONNECT_SECONDS)
-        self._timeouts = httpx.Timeout(timeout, connect=connect).as_dict()
+        self._timeout, self._batch_streams = timeout, batch_streams
         self._prefixes = prefixes
         self._cache = adjustment_cache
         self._identity = f"{provider.api} {self._model}"
@@ -262,23 +227,27 @@ class RemoteModel:
     ) -> Reply:
         """Post the request, and its continuations if the model pauses its turn."""
         body: bytes | None = prepared.request.body
+        endpoint, signer = prepared.api.endpoint, None
+        url = endpoint.urls[prepared.target.stream or prepared.request.stream]
         for _ in range(MAX_PAUSES + 1):
             assert body is not None
-            exchange = self._exchange(prepared, body)
+            request = HttpRequest(url, endpoint.headers, body, self._timeout, endpoint.auth)
+            exchange = Exchange(request, self._batch_streams)
             try:
-                if credentials := exchange.endpoint.credentials:
-                    await _authorise(exchange, credentials, body)
-                await self._post(exchange, decoder, emit)
+                if endpoint.credentials:
+                    signer = await endpoint.credentials.signer()
+                    await sign(request, signer)
+                transport = await self._connections.transport()
+                await exchange.make(transport, prepared.api.framing, decoder, emit)
                 body, reply = _continuation_or_reply(decoder)
             except AttemptError as failure:
                 if not failure.usage.total_tokens:
                     used = _used(args, decoder, exchange.was_accepted(failure))
                     failure.usage = used or failure.usage
-                outcome = self._outcome(failure, exchange, args, prepared, adjustments)
+                outcome = self._outcome(failure, exchange, signer, args, prepared, adjustments)
                 break
             except BaseException as error:
-                reached = exchange.response is not None or not isinstance(error, Exception)
-                bill.usage = _used(args, decoder, reached and exchange.was_accepted(None))
+                bill.usage = _used(args, decoder, exchange.was_accepted(error))
                 raise
             if reply is not None:
                 return reply
@@ -293,79 +262,20 @@ class RemoteModel:
             await emit(Discarded("cut_off"))
         return outcome
 
-    def _exchange(self, prepared: _Prepared, body: bytes) -> _Exchange:
-        endpoint, borrowed = prepared.api.endpoint, self._connections.borrowed
-        build = borrowed.build_request if borrowed else httpx.Request
-        request = build(
-            "POST",
-            endpoint.urls[prepared.target.stream or prepared.request.stream],
-            headers=endpoint.headers,
-            content=body,
-            extensions={"timeout": self._timeouts},
-        )
-        if not self._connections.uses_httpx_transport:
-            return _Exchange(endpoint, request, None, prepared.api.framing)
-        request.stream = watched = _Body(body)
-        return _Exchange(endpoint, request, watched, prepared.api.framing)
-
-    async def _post(self, exchange: _Exchange, decoder: ReplyDecoder, emit: Emit | None) -> None:
-        if borrowed := self._connections.borrowed:
-            auth = exchange.endpoint.auth or httpx.USE_CLIENT_DEFAULT
-            sending = borrowed.send(
-                exchange.request, stream=True, auth=auth, follow_redirects=False
-            )
-            await self._receive(sending, exchange, decoder, emit)
-            return
-        pools = await self._connections.pools()
-        pool = await pools.take(exchange.endpoint.origin)
-        try:
-            await self._receive(
-                pool.send(exchange.request, exchange.endpoint.auth), exchange, decoder, emit
-            )
-        except BaseException as error:
-            if isinstance(error, AttemptError):
-                pools.give_back(exchange.endpoint.origin, pool)
-            else:
-                await pools.discard(pool)
-            raise
-        pools.give_back(exchange.endpoint.origin, pool)
-
-    async def _receive(
-        self,
-        sending: Awaitable[httpx.Response],
-        exchange: _Exchange,
-        decoder: ReplyDecoder,
-        emit: Emit | None,
-    ) -> None:
-        try:
-            response = exchange.response = await sending
-        except Exception as error:
-            if failure := transport_error(error):
-                raise failure from None
-            raise
-        try:
-            await read_response(response, exchange.framing, decoder, emit, self._timeout)
-        except BaseException:
-            with contextlib.suppress(RuntimeError):  # a bare transport sets none
-                exchange.request = response.request  # an auth flow may have added a token to redact
-            with anyio.CancelScope(shield=True):
-                await response.aclose()
-            raise
-        await response.aclose()
-
     def _outcome(
         self,
         failure: AttemptError,
-        exchange: _Exchange,
+        exchange: Exchange,
+        signer: Signer | None,
         args: CallArgs,
         prepared: _Prepared,
         adjustments: Adjustments,
     ) -> ModelError | Reply:
         """The error to raise, or a reply if the failure reports what the model did."""
-        target = prepared.target
+        target, endpoint = prepared.target, prepared.api.endpoint
         if args.tools and failure.is_unparsed_call():
             failure.kind = "invalid_tool_call"
-        text = exchange.endpoint.redact(failure.text, exchange.request.headers)
+        text = endpoint.redact(failure.text, exchange.request.headers)
         changed = next_adjustments(
             failure,
             adjustments,
@@ -376,17 +286,17 @@ class RemoteModel:
                 self._prepare(args, target.stream, prepared.wants_search, dropped).request.body
             ),
         )
-        credentials = exchange.endpoint.credentials
-        if credentials and exchange.signer and is_expiry(failure) and not adjustments.renewed:
-            credentials.reject(exchange.signer)
+        credentials = endpoint.credentials
+        if credentials and signer and is_expiry(failure) and not adjustments.renewed:
+            credentials.reject(signer)
             changed = dataclasses.replace(adjustments, renewed=True)
         if changed is None and (failure.filtered or failure.invalid_json is not None):
             if failure.filtered:
                 _log.info("content_filtered", model=self.name, error=text[:300])
             return _reply_from(failure, target)
-        headers = exchange.response.headers if exchange.response else httpx.Headers()
+        headers = exchange.headers()
         found = next((headers[key] for key in _REQUEST_IDS if key in headers), failure.request_id)
-        request_id = found and exchange.endpoint.redact(found, exchange.request.headers)[:200]
+        request_id = found and endpoint.redact(found, exchange.request.headers)[:200]
         if changed and changed.attachments is not adjustments.attachments:
             changed = dataclasses.replace(changed, cause=text)
         if failure.kind != "invalid_tool_call":  # that text is shown to the model
@@ -416,12 +326,6 @@ class RemoteModel:
                 _log.warning("setting_dropped", model=self.name, setting=setting)
 
 
-async def _authorise(exchange: _Exchange, credentials: Credentials, body: bytes) -> None:
-    request = exchange.request
-    exchange.signer = await credentials.signer()
-    request.headers.update(exchange.signer(str(request.url), request.headers, body))
-
-
 def _used(args: CallArgs, decoder: ReplyDecoder, accepted: bool) -> Usage | None:
     """What an unfinished reply used: the provider's figures so far, and estimates for the rest."""
     try:
@@ -449,8 +353,7 @@ def _reply_from(failure: AttemptError, target: Target) -> Reply:
 
 
 def _describe(details: ResponseDetails, endpoint: ModelEndpoint, decoder: ReplyDecoder) -> None:
-    scheme, details.host, port = endpoint.origin
-    details.port = port or (443 if scheme == "https" else 80)
+    details.host, details.port = endpoint.host, endpoint.port
     details.response_id, details.response_model = decoder.response_id, decoder.response_model
 
 

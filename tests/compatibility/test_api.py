@@ -5,7 +5,7 @@ import pytest
 
 from tests.compatibility.api import PINNED, lines
 
-EXTRAS = "fastapi mcp opentelemetry temporalio psycopg httpx_aiohttp aiohttp genai_prices"
+EXTRAS = "fastapi mcp opentelemetry temporalio psycopg httpx2 aiohttp genai_prices"
 
 
 def test_the_public_api_is_the_pinned_one():

@@ -1,10 +1,15 @@
 import os
+import ssl
 
 import anyio
+import httpx
+import httpx2
 import pytest
+import trustme
 
 from tests.providers.server import Server
 
+TRANSPORTS = ["httpx", "aiohttp", "own httpx", "own httpx2"]
 VENDORS = "OPENAI ANTHROPIC GOOGLE GEMINI OLLAMA GROQ OPENROUTER DEEPSEEK MISTRAL AZURE"
 
 
@@ -36,8 +41,45 @@ def waits(monkeypatch):
 
 
 @pytest.fixture(params=["httpx", "aiohttp"])
-def http(request):
+def built_in(request):
+    """Each transport whose connections agentloop owns."""
     return request.param
+
+
+@pytest.fixture(params=["httpx", "aiohttp", httpx, httpx2], ids=TRANSPORTS)
+async def new_http(request):
+    """Makes a value for `Client(http=)`, from the environment as it is then, for each transport."""
+    made = []
+
+    def make():
+        if isinstance(request.param, str):
+            return request.param
+        trust = os.getenv("SSL_CERT_FILE")  # loading the system's certificates is slow
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if trust:
+            context.load_verify_locations(trust)
+        limits = request.param.Limits(max_connections=None)
+        made.append(request.param.AsyncClient(verify=context, limits=limits))
+        return made[-1]
+
+    yield make
+    for client in made:
+        await client.aclose()
+
+
+@pytest.fixture
+def http(new_http):
+    return new_http()
+
+
+@pytest.fixture
+def tls(monkeypatch, tmp_path):
+    """A server's context, with a certificate for 127.0.0.1 that the environment trusts."""
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
+    return context
 
 
 @pytest.fixture(params=["whole", "streamed"])

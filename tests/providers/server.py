@@ -11,12 +11,14 @@ HANG = object()
 """Among a reply's chunks: send nothing more until the client hangs up."""
 CUT = object()
 """Among a reply's chunks: drop the connection."""
+CORRUPT = object()
+"""Among a reply's chunks: break HTTP's framing."""
 
 
 @dataclass
 class ScriptedReply:
     chunks: object
-    """Bytes, pauses in seconds, HANG and CUT."""
+    """Bytes, pauses in seconds, events to wait for, HANG, CUT and CORRUPT."""
     status: int = 200
     headers: dict = field(default_factory=dict)
 
@@ -47,7 +49,10 @@ def as_events(*events):
 
 
 class Server:
-    """Sends `replies` in turn, and repeats the last. One may be a function of the request."""
+    """Sends `replies` in turn, and repeats the last.
+
+    One may be a function of the request, or the bytes to send before the connection is closed.
+    """
 
     def __init__(self, ssl=None):
         self.replies = []
@@ -97,7 +102,9 @@ class Server:
         reply = reply(request) if callable(reply) else reply
         if reply is HANG:
             await reader.read()
-        if reply is HANG or reply is CUT:
+        if isinstance(reply, bytes):
+            writer.write(reply)
+        if reply is HANG or reply is CUT or isinstance(reply, bytes):
             return False
         fields = "".join(f"{name}: {value}\r\n" for name, value in reply.headers.items())
         writer.write(
@@ -111,7 +118,35 @@ class Server:
             if isinstance(chunk, bytes):
                 writer.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
                 await writer.drain()
+            elif chunk is CORRUPT:
+                writer.write(b"not a chunk\r\n")
+            elif isinstance(chunk, asyncio.Event):
+                await chunk.wait()
             else:
                 await asyncio.sleep(chunk)
         writer.write(b"0\r\n\r\n")
         return True
+
+
+class Tunnel(Server):
+    """A proxy that answers CONNECT, for addresses on loopback only."""
+
+    refusal = None
+
+    async def _answer(self, reader, writer):
+        first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+        headers = {k.lower(): v for k, _, v in (line.partition(": ") for line in lines)}
+        self.requests.append(Received(first, headers, b""))
+        writer.write(self.refusal or b"HTTP/1.1 200 OK\r\n\r\n")
+        if self.refusal:
+            return False
+        port = int(first.split()[1].removeprefix("127.0.0.1:"))
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+
+        async def copy(source, sink):
+            with contextlib.closing(sink):
+                while data := await source.read(2**16):
+                    sink.write(data)
+
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+        return False

@@ -151,11 +151,11 @@ async def test_an_auth_flow_can_refresh_its_token(server, http):
     )
 
 
-async def test_tenants_share_connections_but_not_keys_or_cookies(server, http):
+async def test_tenants_share_connections_but_not_keys_or_cookies(server, built_in):
     reply = text_reply()
     reply.headers["set-cookie"] = "session=1"
     server.replies = [reply]
-    shared = Client(http=http)
+    shared = Client(http=built_in)
     for key in ("one", "two"):
         client = shared.replace(providers={"acme": server.provider("openai-chat", api_key=key)})
         await get_response("Hi", model="acme:m", client=client)

@@ -1,8 +1,6 @@
 """What is retried, what is not, and what an error says."""
 
 import email.utils
-import gzip
-import itertools
 import time
 import traceback
 
@@ -12,15 +10,12 @@ import pytest
 from agentloop import (
     Agent,
     Client,
-    Discarded,
     Limits,
     ModelError,
-    Provider,
-    TextDelta,
     get_response,
 )
-from tests.providers.server import CUT, HANG, ScriptedReply, Server, as_events, as_json
-from tests.providers.wire import APIS, DONE, ask, chunk, response, text_events, text_reply
+from tests.providers.server import CUT, HANG, ScriptedReply, as_events, as_json
+from tests.providers.wire import APIS, DONE, ask, chunk, failure, response, text_reply
 
 each_api = pytest.mark.parametrize("api", APIS)
 pytestmark = pytest.mark.usefixtures("waits")
@@ -29,12 +24,6 @@ JSON = {"content-type": "application/json"}
 
 def error(status, message="No", headers=None, **fields):
     return as_json({"error": {"message": message, **fields}}, status, **headers or {})
-
-
-async def failure(client, **fields):
-    with pytest.raises(ModelError) as caught:
-        await ask(client, **fields)
-    return caught.value
 
 
 @pytest.mark.parametrize(
@@ -190,66 +179,6 @@ async def test_when_every_model_fails_the_error_mentions_each(server):
     assert [request.body["model"] for request in server.requests] == ["a", "b", "b", "b"]
 
 
-@each_api
-@pytest.mark.parametrize("ending", [[], [CUT], [b'data: {"ty']], ids=["closed", "cut", "mid-event"])
-async def test_a_stream_with_no_end_marker_is_discarded_and_retried(server, http, api, ending):
-    whole = text_events(api, "Hello")
-    server.replies = [as_events(*text_events(api, "Hel")[:-1], 0.02, *ending), as_events(*whole)]
-    events = []
-    assert (await ask(server.client(api, http=http), events.append)).message.text == "Hello"
-    assert events[-1] == TextDelta("Hello")
-    # aiohttp drops what it had buffered when a connection is cut.
-    assert events[:-1] in ([TextDelta("Hel"), Discarded("cut_off")], [] if CUT in ending else None)
-    assert len(server.requests) == 2
-
-
-@pytest.mark.parametrize(
-    "reply",
-    [
-        lambda _: HANG,
-        lambda _: as_events(chunk(content="a"), HANG),
-        lambda _: ScriptedReply(itertools.cycle([b": wait\n\n", 0.01]), 200, as_events().headers),
-        lambda _: ScriptedReply(
-            itertools.cycle([b'data: {"type": "ping"}\n\n', 0.01]), 200, as_events().headers
-        ),
-        lambda _: ScriptedReply(itertools.cycle([b"\n", 0.01]), 200, JSON),
-    ],
-    ids=["no headers", "silent", "comments", "pings", "blank lines"],
-)
-async def test_a_stalled_reply_times_out(server, http, reply):
-    server.replies = [reply]
-    assert (await failure(server.client(timeout=0.15, max_attempts=1, http=http))).kind == "timeout"
-
-
-async def test_a_server_that_lingers_after_the_end_marker_is_not_waited_for(server, http):
-    server.replies = [as_events(*text_events("openai-chat", "Hello"), HANG)]
-    client = server.client(http=http)
-    assert (await ask(client)).message.text == "Hello"
-    await server.all_closed()
-
-
-@pytest.mark.parametrize("content_type", ["application/json", "text/event-stream"])
-@pytest.mark.parametrize("compressed", [False, True])
-async def test_a_reply_of_unbounded_size_is_refused(server, content_type, compressed):
-    headers, chunks = {"content-type": content_type}, itertools.repeat(b"x" * 2**20)
-    if compressed:
-        headers["content-encoding"], chunks = "gzip", [gzip.compress(bytes(65 * 2**20), 1)]
-    server.replies = [ScriptedReply(chunks, 200, headers)]
-    raised = await failure(server.client())
-    assert (raised.kind, "64 MiB" in str(raised), len(server.requests)) == (
-        "response_too_large",
-        True,
-        1,
-    )
-
-
-async def test_a_compressed_reply_is_read(server, http):
-    (plain,) = text_reply(text="é" * 100_000).chunks
-    body = gzip.compress(plain[:200_000]) + gzip.compress(plain[200_000:])
-    server.replies = [ScriptedReply([body[:9], body[9:]], 200, JSON | {"content-encoding": "gzip"})]
-    assert (await ask(server.client(http=http))).message.text == "é" * 100_000
-
-
 async def test_a_rejected_tool_call_raises_from_get_response_but_an_agent_continues(server):
     rejected = error(400, "Missing 'city'", code="tool_use_failed", failed_generation='{"town": 1}')
     server.replies = [rejected, rejected, text_reply()]
@@ -269,13 +198,13 @@ class Rotating(httpx.Auth):
 
 
 @each_api
-async def test_no_credential_that_a_server_echoes_is_shown(server, caplog, api):
+async def test_no_credential_that_a_server_echoes_is_shown(server, caplog, http, api):
     caplog.set_level("INFO", "agentloop")
     server.replies = [lambda request: error(500, " ".join(request.headers.values()))]
     provider = server.provider(
         api, api_key="hushhush-1", headers={"x-gate": "hushhush-2"}, auth=Rotating()
     )
-    client = Client(providers={"acme": provider})
+    client = Client(providers={"acme": provider}, http=http)
     raised = await failure(client)
     assert "agentloop" in str(raised)
     assert (
@@ -283,22 +212,6 @@ async def test_no_credential_that_a_server_echoes_is_shown(server, caplog, api):
         not in f"{provider!r} {client!r} {caplog.text} {traceback.format_exception(raised)}"
     )
     assert raised.__cause__ is raised.__context__ is None
-
-
-async def test_a_redirect_is_not_followed(server):
-    async with Server() as elsewhere, httpx.AsyncClient(follow_redirects=True) as own:
-        server.replies = [ScriptedReply([], 307, {"location": elsewhere.url})]
-        for http in ("httpx", "aiohttp", own):
-            assert "Redirects are not followed" in str(
-                await failure(server.client("anthropic", http=http))
-            )
-        assert elsewhere.connections == 0
-
-
-async def test_a_server_that_is_down_is_a_connection_error(http):
-    async with Server() as gone:
-        provider = Provider(api="openai", base_url=gone.url)
-    assert (await failure(Client(providers={"acme": provider}, http=http))).kind == "connection"
 
 
 @pytest.mark.parametrize(

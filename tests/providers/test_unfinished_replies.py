@@ -126,11 +126,13 @@ async def test_a_refused_request_counts_nothing(server, waits, reply):
     assert raised.value.usage == Usage()
 
 
-async def test_a_request_that_never_left_counts_nothing(server):
+async def test_a_request_that_never_left_counts_nothing(built_in):
     with socket.create_server(("127.0.0.1", 0)) as silent:  # it never completes a TLS handshake
         url = f"https://127.0.0.1:{silent.getsockname()[1]}"
         providers = {"acme": Provider(api="openai-chat", base_url=url)}
-        agent = Agent("acme:m", client=Client(providers=providers, max_concurrency=1))
+        agent = Agent(
+            "acme:m", client=Client(providers=providers, http=built_in, max_concurrency=1)
+        )
         connecting, queued = await asyncio.gather(
             agent.run(PROMPT, limits=Limits(seconds=0.3)),
             agent.run(PROMPT, limits=Limits(seconds=0.1)),

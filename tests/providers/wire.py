@@ -3,11 +3,13 @@
 import json
 
 import httpx
+import pytest
 
 from agentloop import (
     CallArgs,
     Client,
     Discarded,
+    ModelError,
     Provider,
     TextDelta,
     ToolResult,
@@ -146,6 +148,12 @@ async def ask(client, on_event=None, **fields):
     client = client.replace(around_request=around)
     await get_response("Hi", model=args.model, client=client, on_event=on_event)
     return replies[-1]
+
+
+async def failure(client, **fields):
+    with pytest.raises(ModelError) as caught:
+        await ask(client, **fields)
+    return caught.value
 
 
 async def exchange(api, scripted, on_event=None, prefix="acme", name="m", **fields):

@@ -1,0 +1,130 @@
+"""The seam between providers and HTTP. Only this package imports an HTTP library.
+
+A transport sends bytes and returns bytes. It follows no redirect, retries nothing and decompresses
+nothing. It raises its library's own exceptions, which `failure_of` converts.
+"""
+
+import functools
+import os
+import ssl
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from socket import socket
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+
+import certifi
+
+from agentloop._providers.errors import AttemptError
+
+if TYPE_CHECKING:
+    import httpx
+    import httpx2
+
+    Auth: TypeAlias = httpx.Auth | httpx2.Auth
+    Http: TypeAlias = Literal["httpx", "aiohttp"] | httpx.AsyncClient | httpx2.AsyncClient | None
+else:
+    Auth = Http = Any
+
+CONNECT_SECONDS = 20.0
+KEEP_ALIVE = 30.0
+WRITE_STEP = 2**18
+"""A body is written in pieces of this size, so that a large one does not stall the event loop."""
+
+
+@dataclass(slots=True, repr=False)
+class HttpRequest:
+    url: str
+    headers: Mapping[str, str]
+    """The names are in lower case. Whoever adds headers replaces this, so they can be redacted."""
+    body: bytes
+    timeout: float | None
+    """For each read and each write."""
+    auth: Auth | None = None
+    method: str = "POST"
+    sent: bool = False
+    """The transport sets this once it has a connection, or at once if it cannot tell."""
+
+
+class HttpResponse(ABC):
+    __slots__ = "headers", "status"
+    status: int
+    headers: Sequence[tuple[bytes, bytes]]
+
+    @abstractmethod
+    def read(self) -> Awaitable[bytes]:
+        """The next bytes of the body, or none at its end."""
+
+    @abstractmethod
+    async def aclose(self) -> None:
+        """The connection is kept for another request if the body was read to its end."""
+
+    def socket(self) -> socket | None:
+        """The socket that the body is arriving on, if no other response shares it."""
+        return None
+
+
+class Transport(Protocol):
+    async def send(self, request: HttpRequest) -> HttpResponse: ...
+
+    async def aclose(self) -> None: ...
+
+
+def library_of(value: object, kind: Literal["Auth", "AsyncClient"]) -> Any:
+    """httpx or httpx2, whichever has the class of this value. Otherwise None."""
+    return next((lib for lib in _httpx_libraries() if isinstance(value, getattr(lib, kind))), None)
+
+
+def _httpx_libraries() -> list[Any]:
+    return [library for name in ("httpx", "httpx2") if (library := sys.modules.get(name))]
+
+
+def failure_of(error: Exception) -> AttemptError | None:
+    """Convert an exception from an HTTP library. Returns None for any other exception."""
+
+    def is_a(*names: str) -> bool:
+        return any(isinstance(error, getattr(lib, n)) for lib in _httpx_libraries() for n in names)
+
+    def is_aiohttp(name: str) -> bool:
+        aiohttp = sys.modules.get("aiohttp")
+        return aiohttp is not None and isinstance(error, attrgetter(name)(aiohttp))
+
+    text = f"{type(error).__name__}: {error}".removesuffix(": ")
+    if isinstance(error, TimeoutError) or is_a("TimeoutException"):
+        failure = AttemptError("timeout", f"The request timed out ({text}).")
+        failure.interrupted = not is_a("ConnectTimeout", "PoolTimeout")
+        return failure
+    if is_a("DecodingError"):
+        return AttemptError("invalid_response", text)
+    if is_a("InvalidURL") or is_aiohttp("InvalidURL"):
+        return AttemptError("invalid_request", f"The base URL or the proxy is invalid ({text}).")
+    if (
+        isinstance(error, OSError)
+        or is_a("RequestError")
+        or is_aiohttp("ClientError")
+        or is_aiohttp("http.HttpProcessingError")
+    ):
+        permanent = is_a("LocalProtocolError") or "CERTIFICATE_VERIFY" in text
+        return AttemptError(
+            "connection", f"The connection failed ({text}).", retryable=not permanent
+        )
+    return None
+
+
+def ssl_context(secure: bool) -> ssl.SSLContext:
+    """Loading certificates is slow, so plain HTTP gets a context with none."""
+    if not secure:
+        return _context(None, None)
+    file, folder = os.getenv("SSL_CERT_FILE"), os.getenv("SSL_CERT_DIR")
+    return (
+        _context(None, folder) if folder and not file else _context(file or certifi.where(), None)
+    )
+
+
+@functools.lru_cache(maxsize=4)
+def _context(file: str | None, folder: str | None) -> ssl.SSLContext:
+    if file or folder:
+        return ssl.create_default_context(cafile=file, capath=folder)
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -1,0 +1,130 @@
+"""The transport of `Client(http="aiohttp")`."""
+
+import asyncio
+import functools
+from collections.abc import Awaitable
+from socket import socket
+from ssl import SSLContext
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from aiohttp.abc import AbstractStreamWriter
+from aiohttp.http import HttpProcessingError
+from yarl import URL
+
+from agentloop._providers.transports import (
+    CONNECT_SECONDS,
+    KEEP_ALIVE,
+    WRITE_STEP,
+    HttpRequest,
+    HttpResponse,
+    ssl_context,
+)
+
+_MAX_HEADER_BYTES = 100 * 1024  # as in httpx
+
+
+class AiohttpTransport:
+    def __init__(self) -> None:
+        self._route = functools.lru_cache(maxsize=256)(_route)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            max_field_size=_MAX_HEADER_BYTES,
+        )
+
+    async def send(self, request: HttpRequest) -> HttpResponse:
+        if self._session.closed:
+            raise aiohttp.ClientConnectionError("The client was closed.")
+        url, proxy, context = self._route(request.url)
+        response = await self._session.request(
+            request.method,
+            url,
+            headers=request.headers,
+            data=_Upload(request),
+            allow_redirects=False,
+            timeout=_timeouts(request.timeout),
+            proxy=proxy,
+            ssl=context,
+        )
+        return _Response(response)
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+
+class _Upload(aiohttp.Payload):
+    """A request's body. aiohttp writes it only once it has a connection."""
+
+    _autoclose = True
+
+    def __init__(self, request: HttpRequest) -> None:
+        super().__init__(request.body)
+        self._request, self._size = request, len(request.body)
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        request = self._request
+        request.sent, body = True, request.body
+        if len(body) <= 2**15:  # the socket's buffer takes it at once
+            await writer.write(body)
+            return
+        for start in range(0, len(body), WRITE_STEP):
+            async with asyncio.timeout(request.timeout):  # aiohttp has no limit for writes
+                await writer.write(body[start : start + WRITE_STEP])
+            if start:
+                await asyncio.sleep(0)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return self._request.body.decode(encoding, errors)
+
+
+class _Response(HttpResponse):
+    __slots__ = "_response", "_timer"
+
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self.status, self.headers, self._response = response.status, response.raw_headers, response
+        self._timer: asyncio.TimerHandle | None = None
+        self._watch_parser()
+
+    def _watch_parser(self) -> None:
+        """After a corrupt chunk, aiohttp cancels its own timeout and leaves the reader waiting."""
+        connection = self._response.connection
+        if connection and connection.protocol is not None:
+            if isinstance(error := connection.protocol.exception(), HttpProcessingError):
+                self._response.content.set_exception(error)
+            else:
+                self._timer = asyncio.get_running_loop().call_later(1, self._watch_parser)
+
+    def read(self) -> Awaitable[bytes]:
+        return self._response.content.readany()
+
+    def socket(self) -> socket | None:
+        connection = self._response.connection  # None once the whole body has arrived
+        transport = connection and connection.transport
+        return transport.get_extra_info("socket") if transport else None
+
+    async def aclose(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._response.close()  # a connection whose body has ended is back in the pool already
+
+
+def _route(url: str) -> tuple[URL, str | None, SSLContext]:
+    """The URL with its path exactly as given, since that may be signed, and how to reach it."""
+    parts, proxies = urlsplit(url), getproxies()
+    origin = URL(f"{parts.scheme}://{parts.netloc}")
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if proxy and (proxy_bypass(parts.netloc) or proxy_bypass(parts.hostname or "")):
+        proxy = None
+    elif proxy and "://" not in proxy:
+        proxy = f"http://{proxy}"
+    exact = URL(parts._replace(netloc=origin.raw_authority).geturl(), encoded=True)
+    return exact, proxy, ssl_context("https" in (parts.scheme, urlsplit(proxy or "").scheme))
+
+
+@functools.lru_cache(maxsize=16)
+def _timeouts(seconds: float | None) -> aiohttp.ClientTimeout:
+    connect = min(seconds or CONNECT_SECONDS, CONNECT_SECONDS)
+    return aiohttp.ClientTimeout(connect=connect, sock_read=seconds)
