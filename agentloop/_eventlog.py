@@ -15,10 +15,10 @@ import io
 import math
 import sys
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import takewhile
-from typing import Any, NamedTuple, Self, TypeVar
+from itertools import groupby
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import anyio
 
@@ -41,6 +41,8 @@ MAX_PROGRESS = 256
 """How many progress reports are kept for a reader that is behind."""
 MAX_UNPACED_CHARS = 16_000_000
 """Past this length a reply waits for its readers, to bound memory. No real one comes near it."""
+_BURST = 1024
+"""After this many deltas, a model that never waits lets other tasks run."""
 _ABSENT = sys.maxsize
 """The position of a reader that is not there."""
 GRACE_SECONDS = 1
@@ -80,6 +82,10 @@ class Draft:
     text: Text = field(default_factory=Text)
 
 
+_NO_TEXT = Text()
+"""Stands in the drafts of a run that does not stream, so nothing is ever added to it."""
+
+
 class Report(NamedTuple):
     """A `ToolProgress`, numbered within its step, as followers read it."""
 
@@ -104,28 +110,32 @@ class EventLog:
         if not (listener is None or callable(listener)):
             raise TypeError(f"on_event must be a function, not a {type(listener).__name__}.")
         self.published, self.detached = published, detached
-        self.draft = Draft(0)
+        self.has_listener = listener is not None
+        self.has_readers = streamed or self.has_listener
+        self.streams = self.has_readers or published
+        """Whether the model is asked to stream."""
+        self.draft = self._new_draft(0, "cut_off")
         self.progress: deque[Report] = deque(maxlen=MAX_PROGRESS)
         self.observer: Callable[[Event], None] | None = None
-        """Sees each event but text as it is appended, without making the run stream."""
+        """Sees each event as it is appended, without making the run stream."""
         self.requested = False
         """A provider has been asked."""
-        self.origin: str | None = None
-        """The cursor before the first event. It is set once the run can be reached."""
+        self.origin: Callable[[], Any] | None = None
+        """Gives the cursor before the first event. It is set once the run can be reached."""
         self.begun: str | None = None
         """The run's id, once it has checked its request and stored its prompt."""
-        self.has_readers = streamed or listener is not None
-        self.closed = False
+        self.closed = self.abandoned = False
         self.deadline = math.inf
         self._listener = listener
         self._events: list[Event] = []
-        self._first = self._end = 0
+        self._first = self._end = self._deltas = 0
         # The number of each reader's next event.
         self._heard, self._read = _ABSENT, 0 if streamed else _ABSENT
         self._waiters: list[asyncio.Future[None]] = []
         self._listening: tuple[asyncio.Task[None], anyio.CancelScope] | None = None
         self._listener_error: BaseException | None = None
         self._reply: anyio.CancelScope | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._overdue = False
 
     async def __aenter__(self) -> Self:
@@ -174,8 +184,18 @@ class EventLog:
     def append(self, event: Event) -> None:
         if type(event) is TextDelta:
             self.draft.text.add(event.text)
-        else:
-            self._note(event)
+        elif type(event) is ThinkingDelta:
+            self.draft.thinking.add(event.text)
+        elif type(event) is StepStarted:
+            self.draft = self._new_draft(event.step, "cut_off")
+        elif type(event) is Discarded:
+            self.draft = self._new_draft(self.draft.step, event.reason)
+        elif type(event) is ToolProgress:
+            step, last = self.draft.step, self.progress[-1] if self.progress else None
+            number = last.number + 1 if last and last.step == step else 1
+            self.progress.append(Report(step, number, event.call.id, event.data))
+        if self.observer:
+            self.observer(event)
         if self._listener and not self._listening:
             self._call_listener(self._listener, event)
         elif self.has_readers:
@@ -191,6 +211,10 @@ class EventLog:
             self.wake()
         else:
             self.append(event)
+            self._deltas += 1
+            if not self._deltas % _BURST:
+                self.forget_read()
+                await asyncio.sleep(0)
         if (
             self._listener_error
             or self.draft.text.length + self.draft.thinking.length > MAX_UNPACED_CHARS
@@ -200,10 +224,10 @@ class EventLog:
 
     async def unless_listener_fails(self, work: Awaitable[T]) -> T:
         """Await a model's reply. If the listener raises meanwhile, cancel it and raise that."""
-        if self._listener is None:
-            return await work
         with anyio.CancelScope() as self._reply:
-            return await work
+            reply = await work
+            await self.wait_for_listener()
+            return reply
         raise self._listener_error or asyncio.CancelledError
 
     async def wait_for_listener(self) -> None:
@@ -254,24 +278,13 @@ class EventLog:
 
     def drop_readers(self) -> None:
         """The run's caller has left, so nothing more is delivered or waited for."""
-        self.has_readers, self._read, self._listener = False, _ABSENT, None
+        self.abandoned, self.has_readers, self._read, self._listener = True, False, _ABSENT, None
         if self._listening:
             self._listening[1].cancel()
         self.wake()
 
-    def _note(self, event: Event) -> None:
-        if type(event) is ThinkingDelta:
-            self.draft.thinking.add(event.text)
-        elif type(event) is StepStarted:
-            self.draft = Draft(event.step)
-        elif type(event) is Discarded:
-            self.draft = Draft(self.draft.step, event.reason)
-        elif type(event) is ToolProgress:
-            step, last = self.draft.step, self.progress[-1] if self.progress else None
-            number = last.number + 1 if last and last.step == step else 1
-            self.progress.append(Report(step, number, event.call.id, event.data))
-        if self.observer:
-            self.observer(event)
+    def _new_draft(self, step: int, reason: str) -> Draft:
+        return Draft(step, reason) if self.streams else Draft(step, reason, _NO_TEXT, _NO_TEXT)
 
     def _call_listener(self, listener: OnEvent, event: Event) -> None:
         try:
@@ -305,7 +318,7 @@ class EventLog:
                         continue
                     at = self._heard - self._first
                     event, count = (
-                        _joined(self._events[at:]) if self._overdue else (self._events[at], 1)
+                        next(joined(self._events[at:])) if self._overdue else (self._events[at], 1)
                     )
                     if (outcome := listener(event)) is not None and inspect.isawaitable(outcome):
                         await outcome
@@ -325,7 +338,8 @@ class EventLog:
             await self.change()
 
     def change(self) -> asyncio.Future[None]:
-        self._waiters.append(waiter := asyncio.get_running_loop().create_future())
+        loop = self._loop = self._loop or asyncio.get_running_loop()  # asking costs a system call
+        self._waiters.append(waiter := loop.create_future())
         return waiter
 
     def wake(self) -> None:
@@ -335,11 +349,11 @@ class EventLog:
                 waiter.set_result(None)
 
 
-def _joined(events: list[Event]) -> tuple[Event, int]:
-    """The first event, joined with the deltas that continue it, and how many events that took."""
-    first = events[0]
-    if not isinstance(first, TextDelta | ThinkingDelta):
-        return first, 1
-    same = takewhile(lambda event: type(event) is type(first), events)
-    texts = [event.text for event in same if isinstance(event, TextDelta | ThinkingDelta)]
-    return type(first)("".join(texts)), len(texts)
+def joined(events: Iterable[Event]) -> Iterator[tuple[Event, int]]:
+    """The events with adjacent deltas joined, each with how many it stands for."""
+    for kind, same in groupby(events, type):
+        if kind is TextDelta or kind is ThinkingDelta:
+            texts = [delta.text for delta in cast(Iterator[TextDelta], same)]
+            yield kind("".join(texts)), len(texts)
+        else:
+            yield from ((event, 1) for event in same)

@@ -14,7 +14,7 @@ from agentloop._loop.non_answers import (
     last_text,
     missed_call,
 )
-from agentloop._loop.pending import hold_calls
+from agentloop._loop.pending import hold_calls, may_hold
 from agentloop._loop.plan import Step
 from agentloop._loop.settings import Settings
 from agentloop._retry.answers import Accepted, ask, judge
@@ -22,7 +22,8 @@ from agentloop._tools import outcomes
 from agentloop._tools.executor import ToolExecutor
 from agentloop._tools.repair import repair_calls
 from agentloop._tools.tool import Tool
-from agentloop._types.calls import CallArgs, Reply, attempt_of, name_of
+from agentloop._types.callbacks import resolved
+from agentloop._types.calls import CallArgs, Reply, WebSearch, attempt_of, continued, name_of
 from agentloop._types.context import Attempt, Context
 from agentloop._types.events import Discarded, ToolFinished
 from agentloop._types.exceptions import ModelError, ModelErrorKind
@@ -42,11 +43,6 @@ _TOO_LONG = (
     "To keep long histories in the window, add prepare=trim_history(tokens) or "
     "prepare=summarize_history(tokens) to the Agent, or lower the budget of the one it has."
 )
-
-
-class Calls(NamedTuple):
-    reply: Reply
-    step: Step
 
 
 class Answer(NamedTuple):
@@ -82,23 +78,29 @@ class Asker:
         self._call_args = settings.call_args
         """The next request, before `prepare`. It holds the history up to `_seen`."""
         self._seen = self._overflows = 0
+        self._declared = settings.call_args.tools
         self.tools = settings.tools
         """The tools that the latest request declared."""
+        self.known_tools = settings.tools
+        """Those, and the agent's tools that `prepare` withheld."""
         self.attempts = attempts
         self.recent_attempts: tuple[Attempt, ...] = ()
         """Those since the last accepted answer. A run answers again after a sent message."""
 
     async def make_instructions(self, context: Context) -> None:
-        text = await self.settings.instructions_for(context)
-        self._call_args = self._call_args.replace(instructions=text, context=context)
+        if callable(make := self.settings.instructions):
+            text: object = await resolved(make(context))
+            if not isinstance(text, str | None):
+                raise TypeError(f"instructions returned {type(text).__name__}. Return a string.")
+            self._call_args = self._call_args.replace(instructions=text)
 
-    async def recall_tools(self, messages: Sequence[Message]) -> None:
+    async def recall_tools(self, messages: Sequence[Message], context: Context) -> None:
         """Prepare an earlier step's request again, to learn which tools it may use now."""
-        await self._prepare(self._call_args.replace(messages=without_blanks(messages)))
+        await self._prepare(continued(self._call_args, without_blanks(messages), context))
 
     async def ask(
-        self, history: History, context: Callable[[], Context], executor: Callable[[], ToolExecutor]
-    ) -> Calls | Answer | Retry:
+        self, history: History, context: Callable[[], Context], executor: ToolExecutor
+    ) -> tuple[Reply, Step] | Answer | Retry:
         try:
             reply = await self._generate(history.closed, context)
         except ModelError as error:
@@ -113,15 +115,16 @@ class Asker:
             message = replace(message, cut_short=reply.finish_reason)
             if reply.finish_reason is FinishReason.REFUSAL and message.tool_calls:
                 message = replace(message, tool_calls=(), state=None)
+            reply = replace(reply, message=message)
         if not message.tool_calls:
-            return await self._read_answer(
-                replace(reply, message=message), history.closed, context()
-            )
+            return await self._read_answer(reply, history.closed, context)
         may_run = self.tools if self._tools_allowed and not message.cut_short else {}
         message = repair_calls(history.with_unique_ids(message), may_run)
-        message, settled = await hold_calls(message, may_run, context, executor)
+        settled: dict[str, ToolFinished] = {}
+        if may_hold(message.tool_calls, may_run):
+            message, settled = await hold_calls(message, may_run, context, executor)
         reply = reply if message is reply.message else replace(reply, message=message)
-        return Calls(reply, self.step(message, settled))
+        return reply, self.step(message, settled)
 
     async def answer_again(self, history: Sequence[Message], context: Context) -> Answer | None:
         """The answer that ends the history, if it still stands. It is no attempt of this run's."""
@@ -132,30 +135,21 @@ class Asker:
         text = last_text(history) if was_empty else message.text
         reply = Reply(message=AssistantMessage(text), model=name_of(self._call_args.model))
         context = replace(context, attempts=(attempt_of(reply),))
-        call_args = self._call_args.replace(messages=without_blanks(history[:-1]), context=context)
+        call_args = continued(self._call_args, without_blanks(history[:-1]), context)
         verdict = await judge(self.settings.strategy, call_args, EventLog())
         return Answer(reply, text, verdict.output) if isinstance(verdict, Accepted) else None
 
     def step(self, message: AssistantMessage, settled: Mapping[str, ToolFinished]) -> Step:
-        return Step(
-            reply=message,
-            declared=self.tools,
-            known=self.known_tools,
-            parallel=self.settings.parallel_tools,
-            tools_allowed=self._tools_allowed,
-            settled=settled,
-        )
-
-    @property
-    def known_tools(self) -> Mapping[str, Tool]:
-        own = self.settings.tools
-        return own if self.tools is own else {**own, **self.tools}
+        parallel = self.settings.parallel_tools
+        return Step(message, self.tools, self.known_tools, parallel, self._tools_allowed, settled)
 
     async def _generate(self, history: Sequence[Message], context: Callable[[], Context]) -> Reply:
         """After a context overflow, `prepare` gets one chance to make the request smaller."""
         settings, refused = self.settings, None
         while True:
-            request = await self._prepare(self._catch_up(history, context()))
+            request = self._catch_up(history, context())
+            if settings.prepare or request.tools is not self._declared or not self._tools_allowed:
+                request = await self._prepare(request)
             if refused and request.messages == refused[0].messages:
                 raise refused[1]
             try:
@@ -173,7 +167,7 @@ class Asker:
             self._overflows += 1
 
     async def _read_answer(
-        self, reply: Reply, history: Sequence[Message], context: Context
+        self, reply: Reply, history: Sequence[Message], context: Callable[[], Context]
     ) -> Answer | Retry:
         message, text = reply.message, reply.message.text
         if not message.cut_short and (problem := missed_call(reply, self._call_args, self.tools)):
@@ -185,28 +179,47 @@ class Asker:
                 _log.info("empty_reply", model=reply.model)
                 self._events.append(Discarded())
                 return Retry(reply, () if asked_again else (EMPTY_REPLY,), hopeless=asked_again)
-        earlier, attempt = self.attempts, replace(attempt_of(reply), text=text)
+        earlier, strategy = self.attempts, self.settings.strategy
+        attempt = attempt_of(reply, text)
         self.attempts, self.recent_attempts = (*earlier, attempt), (*self.recent_attempts, attempt)
         if reply.finish_reason is FinishReason.REFUSAL:
             return Answer(reply, text, None)
-        call_args = self._call_args.replace(context=replace(context, attempts=self.recent_attempts))
-        verdict = await judge(self.settings.strategy, call_args, self._events)
-        if isinstance(verdict, Accepted):
-            self.attempts, self.recent_attempts = (*earlier, replace(attempt, accepted=True)), ()
-            return Answer(reply, text, verdict.output)
-        self._call_args, self._seen = verdict.call_args, self._seen + len(verdict.added)
-        return Retry(reply, verdict.added)
+        output = text
+        if strategy is not None:
+            call_args = self._call_args.replace(context=context())
+            verdict = await judge(strategy, call_args, self._events)
+            if not isinstance(verdict, Accepted):
+                self._call_args, self._seen = verdict.call_args, self._seen + len(verdict.added)
+                return Retry(reply, verdict.added)
+            output = verdict.output
+        self.attempts, self.recent_attempts = (*earlier, attempt_of(reply, text, accepted=True)), ()
+        return Answer(reply, text, output)
 
     def _catch_up(self, history: Sequence[Message], context: Context) -> CallArgs:
         if self._overflows and (scope := scope_of(context)):
             context = replace(context, _scope=replace(scope, overflows=self._overflows))
         new, self._seen = history[self._seen :], len(history)
-        messages = (*self._call_args.messages, *without_blanks(new))
-        self._call_args = self._call_args.replace(messages=messages, context=context)
+        messages = tuple(self._call_args.messages) + without_blanks(new)
+        self._call_args = continued(self._call_args, messages, context)
         return self._call_args
 
-    async def _prepare(self, call_args: CallArgs) -> CallArgs:
-        request, self.tools = await self.settings.prepared(call_args)
+    async def _prepare(self, request: CallArgs) -> CallArgs:
+        """The request after the `prepare` functions. This notes the tools that it declares."""
+        for prepare in self.settings.prepare:
+            context, request = request.context, await resolved(prepare(request))
+            if not isinstance(request, CallArgs):
+                raise TypeError(
+                    f"The prepare function {prepare!r} returned {type(request).__name__}. "
+                    "Return call_args, or call_args.replace(...)."
+                )
+            if scope_of(request.context) is None:
+                request = request.replace(context=context)
+        if request.tools is not self._declared:
+            own, self._declared = self.settings.tools, request.tools
+            local = [t for t in request.tools if type(t) is not WebSearch]
+            found = (t if isinstance(t, Tool) else own.get(t.name) for t in local)
+            self.tools = {tool.name: tool for tool in found if tool}
+            self.known_tools = {**own, **self.tools}
         if not self._tools_allowed and request.tools:
             return request.replace(tool_choice="none")
         return request

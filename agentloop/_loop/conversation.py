@@ -3,7 +3,7 @@
 import asyncio
 import weakref
 from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, Protocol
@@ -322,14 +322,16 @@ class Conversation(Generic[OutputT, RunDepsT]):
             await feed.events.until(lambda: feed.events.origin is not None or feed.events.closed)
         return self._relay
 
-    @asynccontextmanager
-    async def _held(self) -> AsyncIterator[Lease | None]:
+    def _held(self) -> AbstractAsyncContextManager[Lease | None]:
         """Hold a stored conversation's lease, and bring its history up to date."""
         if self._store is None or not self.id:
-            yield None
-            return
-        async with self._store.lease(self.id) as lease:
-            self._history = await replay_async(self.id, lease.records)
+            return nullcontext()
+        return self._leased(self._store, self.id)
+
+    @asynccontextmanager
+    async def _leased(self, store: Store, id: str) -> AsyncIterator[Lease]:
+        async with store.lease(id) as lease:
+            self._history = await replay_async(id, lease.records)
             yield lease
 
     def _require_idle(self) -> None:
@@ -345,13 +347,17 @@ class Conversation(Generic[OutputT, RunDepsT]):
     def _run(self) -> Run:
         """The current run. Between runs it is an idle one, so a subclass can be tested alone."""
         if self._current is None:
-            self._current = self._new_run(RunRequest(run_id="idle"), None, EventLog())
+            self._current = self._new_run(
+                RunRequest(run_id="idle"), None, EventLog(), anyio.CancelScope()
+            )
         return self._current
 
-    def _new_run(self, request: RunRequest, lease: Lease | None, events: EventLog) -> Run:
+    def _new_run(
+        self, request: RunRequest, lease: Lease | None, events: EventLog, scope: anyio.CancelScope
+    ) -> Run:
         parent = request.parent
         journal = Journal(self._history, lease, parent.confirm_lease if parent else None)
-        return Run(self._team, request, journal, events, self.id, self._notes)
+        return Run(self._team, request, journal, events, scope, self.id, self._notes)
 
     async def _execute(
         self, request: RunRequest, feed: Feed, cancellation: anyio.CancelScope
@@ -359,12 +365,12 @@ class Conversation(Generic[OutputT, RunDepsT]):
         self._current, events = None, feed.events
         try:
             async with self._held() as lease:
-                run = self._current = self._new_run(request, lease, events)
+                run = self._current = self._new_run(request, lease, events, cancellation)
                 feed.history, feed.run_id = self._history, run.id
                 async with self._relay.attach(feed, run.cancel) as inbox:
-                    events.origin = str(end_of_trail(self._history, run.id))
+                    events.origin = end_of_trail(self._history, run.id)
                     events.wake()
-                    result = await run.execute(self._loop, cancellation, inbox)
+                    result = await run.execute(self._loop, inbox)
         except AgentLoopError as error:
             self._annotated(error)
             raise

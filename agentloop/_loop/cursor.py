@@ -7,7 +7,9 @@ or deleted, in any process, and after the run's worker has been replaced.
 import base64
 import hashlib
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from zlib import crc32
 
 from agentloop._loop.history import History
@@ -79,15 +81,20 @@ class Cursor:
         return base64.urlsafe_b64encode(data + _seal(data)).decode().rstrip("=")
 
 
-def end_of_trail(history: History, run_id: str) -> Cursor:
-    """The cursor of a reader that has seen all that the run has stored."""
-    cursor, trail = Cursor(digest(run_id)), history.trails.get(run_id)
-    if trail and trail.turns:
-        turn = trail.turns[-1]
-        cursor.step, cursor.finished = turn.step, len(turn.results)
-        cursor.advance(TextDelta(turn.reply.text if turn.step else ""))
-        cursor.advance(ThinkingDelta(turn.reply.thinking))
-    return cursor
+def end_of_trail(history: History, run_id: str) -> Callable[[], Cursor]:
+    """Makes the cursor of a reader that has seen all that the run has stored by now."""
+    trail = history.trails.get(run_id)
+    if not (trail and trail.turns):
+        return partial(_start_of, run_id)
+    turn = trail.turns[-1]
+    cursor = Cursor(digest(run_id), turn.step, finished=len(turn.results))
+    cursor.advance(TextDelta(turn.reply.text if turn.step else ""))
+    cursor.advance(ThinkingDelta(turn.reply.thinking))
+    return lambda: cursor
+
+
+def _start_of(run_id: str) -> Cursor:
+    return Cursor(digest(run_id))
 
 
 def parse_cursor(text: str) -> Cursor:

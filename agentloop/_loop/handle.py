@@ -12,14 +12,17 @@ from typing import Any, Generic, Self, TypeVar
 import anyio
 
 from agentloop import _log
-from agentloop._eventlog import EventLog
-from agentloop._loop.cursor import Cursor, parse_cursor
+from agentloop._eventlog import EventLog, joined
+from agentloop._loop.cursor import Cursor
 from agentloop._loop.partial_output import PartialOutputs
 from agentloop._redaction import describe
-from agentloop._types.events import Event, RunFinished, StepStarted, ToolProgress
+from agentloop._types.events import Event, RunFinished, StepStarted
 from agentloop._types.results import OutputT, RunResult
 
 T = TypeVar("T")
+
+_MAX_UNCOUNTED = 256
+"""Most readers never ask for the cursor, so events are counted into it in batches."""
 
 running: dict[asyncio.Task[Any], "RunHandle[Any]"] = {}
 """Every run in this process. The event loop holds tasks only weakly."""
@@ -30,21 +33,18 @@ class RunHandle(Generic[T]):
         self, work: Callable[[anyio.CancelScope], Awaitable[T]], events: EventLog | None = None
     ) -> None:
         """`work` enters the scope around whatever may be cancelled."""
-        self.events = log = events or EventLog()
-        self._cancellation = cancellation = anyio.CancelScope()
-
-        async def main() -> T:
-            async with log:
-                return await work(cancellation)
-
-        self.task = asyncio.get_running_loop().create_task(main(), name="agentloop run")
+        loop = asyncio.get_running_loop()
+        self.events = events or EventLog()
+        self._cancellation = anyio.CancelScope()
+        self._ended: asyncio.Future[None] = loop.create_future()
+        main = _work_within(self.events, work, self._cancellation)
+        self.task = loop.create_task(main, name="agentloop run")
         running[self.task] = self
-        self.task.add_done_callback(running.pop)
-        self.task.add_done_callback(lambda _: log.close())  # it may be cancelled before it starts
+        self.task.add_done_callback(_release)
 
     async def result(self) -> T:
         try:
-            await asyncio.wait((self.task,))
+            await self._ended
         except asyncio.CancelledError:
             await self.cancel()
             raise
@@ -65,6 +65,20 @@ class RunHandle(Generic[T]):
             _log.warning("run_failed_unobserved", error=describe(error))
         if postponed:
             raise postponed
+
+
+async def _work_within(
+    events: EventLog, work: Callable[[anyio.CancelScope], Awaitable[T]], scope: anyio.CancelScope
+) -> T:
+    async with events:
+        return await work(scope)
+
+
+def _release(task: asyncio.Task[Any]) -> None:
+    handle = running.pop(task)
+    handle.events.close()  # the task may have been cancelled before it started
+    if not handle._ended.done():
+        handle._ended.set_result(None)
 
 
 class EventStream(Generic[OutputT]):
@@ -94,9 +108,9 @@ class EventStream(Generic[OutputT]):
         return str(self._cursor or "")
 
     def _count(self) -> None:
-        if self._handle and self._uncounted:
-            self._cursor = self._cursor or parse_cursor(self._handle.events.origin or "")
-            for event in self._uncounted:
+        if self._handle and self._uncounted and (origin := self._handle.events.origin):
+            self._cursor = self._cursor or origin()
+            for event, _ in joined(self._uncounted):
                 self._cursor.advance(event)
             self._uncounted.clear()
 
@@ -141,9 +155,9 @@ class EventStream(Generic[OutputT]):
                 self._held_back = event if output else None
                 if output:
                     return output
-            if (kind := type(event)) is StepStarted:  # nothing before it counts
+            if type(event) is StepStarted:  # nothing before it counts
                 self._uncounted.clear()
-            elif kind is ToolProgress:  # there is no bound on how many a step has
+            elif len(self._uncounted) >= _MAX_UNCOUNTED:
                 self._count()
             self._uncounted.append(event)
             return event

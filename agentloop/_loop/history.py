@@ -61,16 +61,16 @@ class RunRecord:
         cancelled = self.raised and self.raised["type"] == "CancelledError"
         return StopReason.CANCELLED if cancelled else self.stop_reason
 
-    def stopped(self, result: RunResult[Any], *, typed: bool) -> "RunRecord":
+    def end_with(self, result: RunResult[Any], *, typed: bool) -> None:
+        self.ended, self.stop_reason = True, result.stop_reason
         # A live exception would keep the request's deps for as long as the history.
-        error = result.error and replace(result.error, exception=None)
-        done, reason = result.stop_reason is StopReason.COMPLETED, result.stop_reason
-        answered = done and isinstance(result.messages[-1], AssistantMessage)
-        is_text = done and isinstance(result.output, str) and result.output == result.text
-        output = (result.output,) if done and not ((typed and answered) or is_text) else ()
-        return replace(self, ended=True, stop_reason=reason, error=error, output=output)
+        self.error = result.error and replace(result.error, exception=None)
+        if result.stop_reason is StopReason.COMPLETED:
+            output, answered = result.output, isinstance(result.messages[-1], AssistantMessage)
+            if not ((typed and answered) or (isinstance(output, str) and output == result.text)):
+                self.output = (output,)
 
-    def failed(self, error: BaseException) -> "RunRecord":
+    def fail_with(self, error: BaseException) -> None:
         raised: dict[str, Any] = {"type": type(error).__name__, "message": describe(error)}
         if isinstance(error, ModelError):
             raised |= {"kind": error.kind.value, "retry_after": error.retry_after}
@@ -78,7 +78,7 @@ class RunRecord:
             # The application wrote this for its client, whichever worker that is attached to.
             status, detail = getattr(error, "status_code", None), getattr(error, "detail", None)
             raised |= {"status": jsonable(status), "detail": jsonable(detail)}
-        return replace(self, ended=True, raised=raised)
+        self.ended, self.raised = True, raised
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +98,7 @@ class Turn:
     step: int
     reply: AssistantMessage
     started: dict[str, ToolCall]
-    results: list[ToolResult] = field(default_factory=list)
+    results: list[ToolResult]
 
 
 @dataclass(slots=True)
@@ -113,11 +113,14 @@ class Trail:
     pending: tuple[ToolCall, ...] = ()
 
 
+_NO_CALLS = AssistantMessage()
+
+
 class History:
     def __init__(self, messages: Sequence[Message] = ()) -> None:
         self.closed: list[Message] = []
         """Every message except the results of a step that is still open."""
-        self.last_calls = AssistantMessage()
+        self.last_calls = _NO_CALLS
         """The latest reply that has tool calls."""
         self.results: dict[str, ToolResult] = {}
         """The results of those calls so far, by call id."""
@@ -134,11 +137,12 @@ class History:
         self.trails: dict[str, Trail] = {}
         self.delivered: set[str] = set()
         self.summaries: dict[str, str] = {}
+        self._calls: dict[str, ToolCall] = {}
+        """Those of `last_calls`, by id."""
         self._ids: set[str] = set()
         self._unclaimed: list[Entry] = []
         """What has been added since the last run record. Each write ends with its run's."""
-        for message in messages:
-            self.add(message)
+        self.add(*messages)
         self._unclaimed.clear()
 
     @property
@@ -154,13 +158,10 @@ class History:
 
     @property
     def pending(self) -> tuple[ToolCall, ...]:
-        return tuple(
-            [
-                c
-                for c in self.open_calls
-                if c.external or (c.needs_approval and c.id not in self.approved)
-            ]
-        )
+        if not self.is_open:
+            return ()
+        calls, approved = self.open_calls, self.approved
+        return tuple(c for c in calls if c.external or (c.needs_approval and c.id not in approved))
 
     @property
     def next_agent(self) -> str | None:
@@ -172,7 +173,7 @@ class History:
 
     def citations(self, run_id: str) -> tuple[Citation, ...]:
         turns = self.trails[run_id].turns if run_id in self.trails else ()
-        return distinct_citations(c for turn in turns if turn.step for c in turn.reply.citations)
+        return distinct_citations([c for turn in turns if turn.step for c in turn.reply.citations])
 
     def failure_of(self, result: ToolResult) -> Failure:
         """A run that stopped on this result kept its rule and its delay, which the result lacks."""
@@ -192,49 +193,56 @@ class History:
         """Raise `InvalidHistory` if adding these would give a history that cannot be read back."""
         if isinstance(first := entries[0], Rewind):
             self._require_prompt(first.index)
-        elif isinstance(first, Message):
+        elif (self.is_open or len(entries) > 2) and isinstance(first, Message):
             self._require_closed()
-            if len(entries) > 2:  # from a strategy. The loop's own messages come one at a time
-                check_history(entries[:-1], open_end=True, used_ids=self._ids)
+            # These are from a strategy. The loop's own messages come one at a time.
+            check_history(entries[:-1], open_end=True, used_ids=self._ids)
 
-    def add(self, entry: Entry) -> None:
-        if isinstance(entry, RunRecord):
-            self._add_run(entry)
-        elif isinstance(entry, Rewind):
-            self._rewind(entry.index)
-        else:
+    def add(self, *entries: Entry) -> None:
+        for entry in entries:
+            if type(entry) is RunRecord:
+                self._add_run(entry)
+                continue
             self._unclaimed.append(entry)
-            self._add_content(entry)
+            if isinstance(entry, (AssistantMessage, UserMessage)):
+                self._add_message(entry)
+            elif isinstance(entry, ToolResult):
+                self._add_result(entry)
+            elif isinstance(entry, ToolResultMessage):
+                for result in entry.results:
+                    self._add_result(result)
+                if not self.is_open:
+                    self.closed[-1] = entry  # the same object keeps its wire encoding
+            elif isinstance(entry, Approved):
+                self.approved.add(entry.call_id)
+            elif isinstance(entry, Rewind):
+                self._rewind(entry.index)
 
-    def _add_content(self, entry: Message | ToolResult | Approved) -> None:
-        if isinstance(entry, Approved):
-            self.approved.add(entry.call_id)
-        elif isinstance(entry, ToolResult):
-            self._add_result(entry)
-        elif isinstance(entry, ToolResultMessage):
-            for result in entry.results:
-                self._add_result(result)
-            if not self.is_open:
-                self.closed[-1] = entry  # the same object keeps its wire encoding
-        else:
+    def _add_message(self, message: UserMessage | AssistantMessage) -> None:
+        if self.is_open:
             self._require_closed()
-            self.closed.append(entry)
-            if isinstance(entry, AssistantMessage) and (calls := entry.tool_calls):
-                self.last_calls, self.results, self.is_open = entry, {}, True
-                for call in calls:
-                    self._ids.update((call.id, call.provider_id or call.id))
-                    if call.needs_approval or call.external:
-                        self.held[call.id] = call
+        self.closed.append(message)
+        if isinstance(message, AssistantMessage) and message.tool_calls:
+            self.last_calls, self.results, self.is_open = message, {}, True
+            self._calls = calls = {}
+            for call in message.tool_calls:
+                calls[call.id] = call
+                self._ids.add(call.id)
+                self._ids.add(call.provider_id or call.id)
+                if call.needs_approval or call.external:
+                    self.held[call.id] = call
 
     def with_unique_ids(self, message: AssistantMessage) -> AssistantMessage:
         """The message, with any call id that this conversation has seen before replaced."""
-        calls, seen = [], set[str | None]()
+        taken, calls = self._ids, []
+        seen: set[str | None] = set()
         for call in message.tool_calls:
-            if not call.id or call.id in self._ids or call.id in seen:
+            if not call.id or call.id in taken or call.id in seen:
                 call = replace(call, id=new_call_id())
-            if call.provider_id and (call.provider_id in self._ids or call.provider_id in seen):
+            if call.provider_id and (call.provider_id in taken or call.provider_id in seen):
                 call = replace(call, provider_id=None)
-            seen.update((call.id, call.provider_id))
+            seen.add(call.id)
+            seen.add(call.provider_id)
             calls.append(call)
         return message if tuple(calls) == message.tool_calls else replace(message, tool_calls=calls)
 
@@ -244,23 +252,21 @@ class History:
             self.delivered.update(record.delivered)
             self.summaries.update(record.summaries or ())
         trail = self.trails.get(record.id) or self.trails.setdefault(record.id, Trail())
+        turns = trail.turns
         for entry in self._unclaimed:
             if isinstance(entry, AssistantMessage) and not entry.internal:
-                free = {
-                    call.id: call
-                    for call in entry.tool_calls
-                    if not (call.needs_approval or call.external)
-                }
-                trail.turns.append(Turn(record.steps, entry, free))
-            elif isinstance(entry, (Approved, ToolResult)):
-                if not trail.turns:
-                    trail.turns.append(Turn(0, self.last_calls, {}))
-                turn = trail.turns[-1]
-                id = entry.call_id if isinstance(entry, Approved) else entry.tool_call_id
-                if id not in turn.started:
-                    turn.started |= {c.id: c for c in self.last_calls.tool_calls if c.id == id}
+                turns.append(turn := Turn(record.steps, entry, {}, []))
+                for call in entry.tool_calls:
+                    if not (call.needs_approval or call.external):
+                        turn.started[call.id] = call
+            elif isinstance(entry, (ToolResult, Approved)):
+                if not turns:
+                    turns.append(Turn(0, self.last_calls, {}, []))
                 if isinstance(entry, ToolResult):
-                    turn.results.append(entry)
+                    turns[-1].results.append(entry)
+                id = entry.tool_call_id if isinstance(entry, ToolResult) else entry.call_id
+                if id in self._calls:
+                    turns[-1].started.setdefault(id, self._calls[id])
         self._unclaimed.clear()
         trail.end, trail.agent = len(self.closed), self.agent
         if record.ended:
@@ -271,10 +277,10 @@ class History:
         """Call ids stay taken, so that none is ever used as an idempotency key twice."""
         self._require_prompt(index)
         kept, self.closed = self.closed[:index], []
-        self.last_calls, self.results, self.held = AssistantMessage(), {}, {}
+        self.last_calls, self.results, self.held = _NO_CALLS, {}, {}
         self.last_run, self.agent, self.is_open = None, None, False
-        for message in kept:
-            self.add(message)
+        self._calls = {}
+        self.add(*kept)
         self._unclaimed.clear()
         self.trails = {id: trail for id, trail in self.trails.items() if trail.end <= index}
 
@@ -292,13 +298,14 @@ class History:
 
     def _add_result(self, result: ToolResult) -> None:
         id = result.tool_call_id
-        if id in self.results or id not in [call.id for call in self.last_calls.tool_calls]:
+        if id in self.results or id not in self._calls:
             raise InvalidHistory(f"There is no open tool call {id!r}.")
         self.results[id] = result
         self.is_open = len(self.results) < len(self.last_calls.tool_calls)
         if not self.is_open:
-            self.closed.append(results := self.step_results())
-            for each in reversed(results.results):
+            results = tuple(map(self.results.__getitem__, self._calls))
+            self.closed.append(ToolResultMessage(results))
+            for each in reversed(results):
                 self.agent = each.handoff or self.agent
 
 

@@ -26,6 +26,7 @@ class Journal:
         self.error: Exception | None = None
         self._lease = lease
         self._confirm_parent = confirm_parent
+        self.is_leased = bool(lease or confirm_parent)
         self._writing = asyncio.Lock()
         self._summaries: dict[str, str] = {}
 
@@ -39,14 +40,12 @@ class Journal:
         entries = self._with_summaries(entries) if self._summaries else entries
         if self._lease:
             await self._write(self._lease, [*map(encode, entries)])
-        for entry in entries:
-            self.history.add(entry)
+        self.history.add(*entries)
 
     async def record(self, *entries: ToolResult | RunRecord) -> None:
         """These have happened already, so they join the history even if the store has failed."""
         complete = self._with_summaries(entries) if self._summaries else entries
-        for entry in complete:
-            self.history.add(entry)
+        self.history.add(*complete)
         if self._lease and not self.error:
             await self._write(self._lease, [*map(encode, complete)])
 

@@ -51,14 +51,25 @@ class Budget:
         self.limits, self._parent = limits, parent
         self.steps, self.usage = record.steps, record.usage
         self._began = monotonic() - record.seconds
+        self.record = RunRecord(
+            id=record.id,
+            steps=record.steps,
+            usage=record.usage,
+            seconds=record.seconds,
+            prompted=record.prompted,
+            called_tools=record.called_tools,
+        )
         allowed = math.inf if limits.seconds is None else limits.seconds
         self.own_deadline = asyncio.get_running_loop().time() + allowed - record.seconds
         self.deadline = min(self.own_deadline, parent.deadline if parent else math.inf)
         self.caps_cost = limits.cost is not None or bool(parent and parent.caps_cost)
 
-    @property
-    def seconds(self) -> float:
-        return monotonic() - self._began
+    def counted(self) -> RunRecord:
+        """The run's record, brought up to date. Each write ends with it."""
+        record = self.record
+        record.steps, record.usage = self.steps, self.usage
+        record.seconds = monotonic() - self._began
+        return record
 
     def spend(self, usage: Usage | None = None, *, steps: int = 0) -> None:
         self.steps += steps
@@ -75,6 +86,6 @@ class Budget:
             return StopReason.TOKEN_LIMIT
         if limits.cost is not None and (usage.cost or 0) >= limits.cost:
             return StopReason.COST_LIMIT
-        if limits.seconds is not None and self.seconds >= limits.seconds:
+        if limits.seconds is not None and monotonic() - self._began >= limits.seconds:
             return StopReason.TIME_LIMIT
         return self._parent.exhausted(steps=steps) if self._parent else None

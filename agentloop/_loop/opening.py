@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any
 
 from agentloop._loop.history import History, RunRecord
 from agentloop._loop.limits import Limits
-from agentloop._loop.pending import Answers
+from agentloop._loop.pending import NO_ANSWERS, Answers
 from agentloop._loop.plan import ends_run
 from agentloop._tools.tool import Tool
 from agentloop._types.exceptions import CannotResume
@@ -16,11 +16,13 @@ from agentloop._types.scope import RunScope
 from agentloop._types.stops import StopReason
 from agentloop._types.usage import Usage
 
+_NO_USAGE = Usage()
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+
+@dataclass(slots=True, kw_only=True)
 class RunRequest:
     prompt: UserMessage | None = None
-    answers: Answers = field(default_factory=Answers)
+    answers: Answers = NO_ANSWERS
     deps: Any = None
     limits: Limits | None = None
     tools_allowed: bool = True
@@ -65,11 +67,11 @@ def first_record(history: History, request: RunRequest) -> RunRecord:
     # A run that was cancelled after its tools may have had a stop to report. This one takes it on.
     cancelled = last is not None and last.stop_reason in (None, StopReason.CANCELLED)
     if earlier:
-        return replace(earlier)  # the run changes its own copy
+        return earlier
     return RunRecord(
         id=request.run_id or os.urandom(8).hex(),
         steps=0,
-        usage=Usage(),
+        usage=_NO_USAGE,
         seconds=0,
         prompted=False,
         called_tools=bool(resuming and cancelled and last and last.called_tools),
@@ -81,12 +83,13 @@ def opening_of(history: History, request: RunRequest, record: RunRecord) -> Open
     """Raises `CannotResume` if the request does not fit the history."""
     prompt = None if record.prompted else request.prompt
     last = history.closed[-1] if history.closed else None
-    request.answers.check(history)
+    if request.answers is not NO_ANSWERS:
+        request.answers.check(history)
     if not (prompt or last):
         raise CannotResume(
             "The conversation is empty, so there is nothing to resume. Call run(prompt)."
         )
-    is_open, is_closed = bool(history.open_calls), isinstance(last, ToolResultMessage)
+    is_open, is_closed = history.is_open, isinstance(last, ToolResultMessage)
     return Opening(
         prompt=prompt,
         # An answer that is sent twice must not carry the run past the stop that it led to.

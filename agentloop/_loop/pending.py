@@ -27,7 +27,7 @@ _DUPLICATE = (
 _MOVED_ON = "The conversation moved on before anyone decided."
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Answers:
     """What a run is told about pending calls, by call id."""
 
@@ -92,11 +92,27 @@ class Answers:
         return Answers(self.approvals, results)
 
 
+NO_ANSWERS = Answers()
+
+
+def may_hold(calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> bool:
+    """Whether `hold_calls` could change anything. Usually it could not."""
+    for call in calls:
+        tool = tools.get(call.name)
+        if call.needs_approval or call.external:
+            return True
+        if tool and (tool.needs_approval or tool.external or tool._handoff):
+            return True
+        if tool and tool.idempotent is False:
+            return True
+    return False
+
+
 async def hold_calls(
     message: AssistantMessage,
     tools: Mapping[str, Tool],
     context: Callable[[], Context],
-    executor: Callable[[], ToolExecutor],
+    executor: ToolExecutor,
 ) -> tuple[AssistantMessage, dict[str, ToolFinished]]:
     """Mark the calls that must wait. The mark is stored with them, so it is decided once.
 
@@ -108,7 +124,7 @@ async def hold_calls(
         tool = None if call.id in settled else tools.get(call.name)
         held: bool | ToolFinished = False
         if tool is not None and (tool.needs_approval or tool.external):
-            held = executor().refusal(call) or await _must_wait(tool, call, context())
+            held = executor.refusal(call) or await _must_wait(tool, call, context())
         if isinstance(held, ToolFinished):
             settled[call.id], held = held, False
         external = held and tool is not None and tool.external

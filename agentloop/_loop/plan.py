@@ -6,7 +6,9 @@ carries a plan out and asks again, until there is nothing left to do.
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum
+from itertools import repeat
+from typing import Literal, TypeAlias
 
 from agentloop._tools import outcomes
 from agentloop._tools.tool import Tool
@@ -15,7 +17,7 @@ from agentloop._types.messages import AssistantMessage, ToolCall, ToolResult
 from agentloop._types.severity import Severity
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True)
 class Step:
     """A reply's tool calls, and everything that is known before any of them runs."""
 
@@ -26,7 +28,7 @@ class Step:
     """Those, and the agent's tools that `prepare` withheld."""
     parallel: bool
     tools_allowed: bool
-    settled: Mapping[str, ToolFinished] = field(default_factory=dict)
+    settled: Mapping[str, ToolFinished]
     """The outcomes, by call id, of calls that cannot run, and of external calls."""
     reopened: bool = False
     """An earlier run left it open, so its external calls may have been carried out."""
@@ -36,17 +38,7 @@ class Step:
     """The calls that a dead run may have started."""
 
 
-@dataclass(slots=True)
-class Plan:
-    """The next thing to do: record `results`, or if there are none, execute calls together."""
-
-    results: list[ToolFinished] = field(default_factory=list)
-    execute: list[ToolCall] = field(default_factory=list)
-
-
-class _Action(Enum):
-    EXECUTE = auto()
-    WAIT = auto()
+_Action: TypeAlias = ToolFinished | Literal["execute", "wait"]
 
 
 class _Obstacle(Enum):
@@ -60,13 +52,16 @@ class _Obstacle(Enum):
 
 def plan_step(
     step: Step, results: Mapping[str, ToolResult], started: Collection[str], *, stopping: bool
-) -> Plan:
+) -> tuple[list[ToolFinished], list[ToolCall]]:
     """Plan the calls that have no result yet. `started` are those that this run has started.
 
+    Returns the results to record, and the calls to execute together if there are no such results.
     If the run is `stopping`, nothing is executed, and every call gets a result or waits.
     """
-    plan = Plan()
-    fatal = bool(results) and any(ends_run(result, step.known) for result in results.values())
+    given: list[ToolFinished] = []
+    execute: list[ToolCall] = []
+    action: _Action
+    fatal = bool(results) and any(map(ends_run, results.values(), repeat(step.known)))
     obstacle = _Obstacle.STOPPING if stopping else None
     for batch, sequential in _batches(step):
         for_later = obstacle
@@ -76,24 +71,24 @@ def plan_step(
                 if call.id in started or call.id in step.recovered:
                     again = not obstacle and call.id not in started and _can_repeat(step, call)
                     unknown = outcomes.interrupted(call, step.known.get(call.name))
-                    action = _Action.EXECUTE if again else unknown
+                    action = "execute" if again else unknown
                 else:
                     action = _first_action(step, call, _Obstacle.FATAL if fatal else obstacle)
-                if action is _Action.EXECUTE:
-                    plan.execute.append(call)
-                elif action is _Action.WAIT:
+                if action == "execute":
+                    execute.append(call)
+                elif action == "wait":
                     for_later = for_later or _Obstacle.WAITING
                 else:
-                    plan.results.append(action)
+                    given.append(action)
                     result = action.result
             if result and ends_run(result, step.known):
                 for_later = _Obstacle.FATAL
             elif result and sequential and _failed(result):
                 for_later = _Obstacle.FAILURE
-        if plan.execute:
+        if execute:
             break
         obstacle = for_later
-    return plan
+    return given, execute
 
 
 def ends_run(result: ToolResult, tools: Mapping[str, Tool]) -> bool:
@@ -103,7 +98,7 @@ def ends_run(result: ToolResult, tools: Mapping[str, Tool]) -> bool:
     return result.tool not in tools or not tools[result.tool].optional
 
 
-def _first_action(step: Step, call: ToolCall, obstacle: _Obstacle | None) -> ToolFinished | _Action:
+def _first_action(step: Step, call: ToolCall, obstacle: _Obstacle | None) -> _Action:
     """The action for a call that is known not to have started."""
     decision = step.decisions.get(call.id)
     if step.reply.cut_short:
@@ -116,21 +111,21 @@ def _first_action(step: Step, call: ToolCall, obstacle: _Obstacle | None) -> Too
         return outcomes.skipped(call, "no more tools may be called. Answer with what you know")
     if call.external:
         if obstacle is None or obstacle is _Obstacle.STOPPING:
-            return _Action.WAIT
+            return "wait"
         return (
             outcomes.unanswered(call) if step.reopened else outcomes.skipped(call, obstacle.value)
         )
     if call.needs_approval and obstacle not in (_Obstacle.FATAL, _Obstacle.FAILURE):
         # A call that is approved out of turn, or too late, waits to be approved again.
         if obstacle or decision is None:
-            return _Action.WAIT
+            return "wait"
     elif obstacle:
         return outcomes.skipped(call, obstacle.value)
     if call.name not in step.declared:
         return outcomes.unknown_tool(call, step.declared)
     if call.malformed is not None:
         return outcomes.malformed_arguments(call, call.malformed)
-    return _Action.EXECUTE
+    return "execute"
 
 
 def _can_repeat(step: Step, call: ToolCall) -> bool:

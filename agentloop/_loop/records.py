@@ -91,6 +91,7 @@ def _decode(data: dict[str, Any]) -> Entry:
 def _run_to_dict(run: RunRecord) -> dict[str, Any]:
     fields = {name: getattr(run, name) for name in run.__slots__}
     fields |= {"usage": asdict(run.usage), "error": run.error and run.error.to_dict()}
+    fields["seconds"] = round(run.seconds, 3)
     fields["output"] = [json_copy(output) for output in run.output]
     if run.stop_reason in _NEWER_REASONS:  # earlier releases would refuse the record
         fields |= {"stop_reason": None, "stopped_as": run.stop_reason}

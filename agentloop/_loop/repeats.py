@@ -1,7 +1,6 @@
 """Detects a run that is stuck in a loop. The Repeats section of docs/errors.md has the rules."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -53,6 +52,9 @@ class Repetition(NamedTuple):
     warning: str | None = None
 
 
+NO_REPETITION = Repetition()
+
+
 class Repeats:
     """Remembers one run's calls. Transient failures are not counted, because tries limit them."""
 
@@ -60,23 +62,23 @@ class Repeats:
         self._limit = limit
         self._first_results: dict[int, Content | None] = {}  # None once it is in _seen
         self._seen: set[int] = set()
-        self._failures_since_progress: Counter[int] = Counter()
+        self._failures_since_progress: dict[int, int] = {}
         self._stale_steps = 0
 
     def observe(self, outcomes: Iterable[ToolFinished], tools: Mapping[str, Tool]) -> Repetition:
         if (limit := self._limit) is None:
-            return Repetition()
+            return NO_REPETITION
         self._stale_steps += 1
         failures: dict[int, tuple[Failure, int, str]] = {}  # each counts once in a step
         for outcome in outcomes:
             name, failure = outcome.call.name, outcome.error
-            arguments = outcome.call.malformed or _canonical(outcome.call.arguments)
             if failure is None:
                 tool = None if outcome.result.is_error else tools[name]
-                is_new = (tool and tool.polls) or self._is_new_result(outcome, arguments, tool)
+                is_new = (tool and tool.polls) or self._is_new_result(outcome, tool)
                 if is_new and tool:
                     self._failures_since_progress.clear()
             else:
+                arguments = outcome.call.malformed or _canonical(outcome.call.arguments)
                 error = _error_text(failure, arguments)
                 same_call = hash((name, arguments, regex(_ID).sub("", error)))
                 is_new = self._is_new(same_call)
@@ -90,9 +92,11 @@ class Repeats:
                 self._stale_steps = 0
 
         warning = _NOTHING_NEW if self._stale_steps == 3 * limit - 1 else None
-        self._failures_since_progress.update(failures.keys())
+        counts = self._failures_since_progress
+        for key in failures:
+            counts[key] = counts.get(key, 0) + 1
         for key, (failure, allowed, instruction) in failures.items():
-            if (count := self._failures_since_progress[key]) >= allowed:
+            if (count := counts[key]) >= allowed:
                 what = "the tool" if instruction is _SAME_TOOL else "the same call"
                 rule = f"{failure.rule}; but {what} failed the same way in {count} steps"
                 return Repetition(StopReason.REPEATED_FAILURE, replace(failure, rule=rule))
@@ -100,14 +104,17 @@ class Repeats:
                 warning = instruction.format(failure.tool[:64]) + _OR_GIVE_UP
         if self._stale_steps >= 3 * limit:
             return Repetition(StopReason.NO_PROGRESS)
-        return Repetition(warning=warning)
+        return Repetition(warning=warning) if warning else NO_REPETITION
 
     def _is_new(self, key: int) -> bool:
         is_new = key not in self._seen
         self._seen.add(key)
         return is_new
 
-    def _is_new_result(self, outcome: ToolFinished, arguments: str, tool: Tool | None) -> bool:
+    def _is_new_result(self, outcome: ToolFinished, tool: Tool | None) -> bool:
+        arguments = outcome.call.malformed or repr(sorted(outcome.call.arguments.items()))
+        if "{" in arguments:  # only JSON, which takes longer, sorts the keys of inner objects
+            arguments = outcome.call.malformed or _canonical(outcome.call.arguments)
         call, content = hash((outcome.call.name, arguments)), outcome.result.content
         if call not in self._first_results:  # the usual case, which does not read the result
             self._first_results[call] = content

@@ -5,24 +5,24 @@ Only the methods here assign that state. What they call takes values and returns
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 
 from agentloop import _log
 from agentloop._eventlog import EventLog
-from agentloop._loop.asker import Asker, Calls, Retry
-from agentloop._loop.history import Entry, RunRecord
+from agentloop._loop.asker import Answer, Asker, Retry
+from agentloop._loop.history import Entry, History
 from agentloop._loop.journal import Journal
 from agentloop._loop.limits import Budget
 from agentloop._loop.opening import RunRequest, first_record, opening_of
 from agentloop._loop.pending import reopen
 from agentloop._loop.plan import Step, ends_run
 from agentloop._loop.relay import Inbox, LocalRelay, Sent, close_unless_waiting
-from agentloop._loop.repeats import Repeats, Repetition
+from agentloop._loop.repeats import NO_REPETITION, Repeats, Repetition
 from agentloop._loop.settings import Settings
 from agentloop._loop.step import StepRunner
 from agentloop._loop.team import Team, final_result
@@ -35,6 +35,7 @@ from agentloop._types.exceptions import AgentLoopError, RunStopped
 from agentloop._types.messages import (
     AssistantMessage,
     FinishReason,
+    ToolResult,
     ToolResultMessage,
     UserMessage,
 )
@@ -48,15 +49,14 @@ from agentloop._types.stops import (
     awaited,
 )
 
-_NO_REPETITION = Repetition()
+_NO_INBOX = LocalRelay(History())
 _ANSWERED = StopReason.COMPLETED, *CUT_SHORT.values()
 _ANSWER_AGAIN = UserMessage(
     "Your last reply could not be used. Answer again, in full.", internal=True
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Ending:
+class Ending(NamedTuple):
     """How a run ended."""
 
     reason: StopReason
@@ -71,23 +71,24 @@ class Run:
         request: RunRequest,
         journal: Journal,
         events: EventLog,
+        cancellation: anyio.CancelScope,
         conversation_id: str | None,
         notes: dict[object, Any],
     ) -> None:
         self._team, self._request, self._journal, self._events = team, request, journal, events
         self.history = journal.history
-        self._inbox: Inbox = LocalRelay(self.history)
+        self._inbox: Inbox = _NO_INBOX
         parent, agent = request.parent, team.agent(self.history.agent)
-        self._record = record = first_record(self.history, request)
-        """What is stored of the run besides its budget."""
+        self._first_record = record = first_record(self.history, request)
         if self.history.agent and (record.prompted or not request.prompt):
             agent = team.last_to_act(self.history.closed)  # its tools and rules decide on its step
         self.id = record.id
         self.budget = Budget(
             request.limits or team.first.limits, parent.budget if parent else None, record
         )
-        self._stopping = self._leaving = anyio.CancelScope(deadline=self.budget.own_deadline)
-        """One is cancelled by the time limit or `cancel()`, the other when the caller leaves."""
+        self._cancellation = cancellation
+        """Is cancelled by the time limit, by `cancel()`, or when the caller leaves."""
+        cancellation.deadline = self.budget.own_deadline
         events.deadline = self.budget.deadline
         self._scope = RunScope(
             run_id=record.id,
@@ -104,9 +105,9 @@ class Run:
             confirm_lease=journal.confirm_lease,
             depth=parent.depth + 1 if parent else 0,
         )
-        self._asker = self._new_asker(agent, ())
         self._executors: dict[str | None, ToolExecutor] = {}
-        self._repeats, self.repetition = Repeats(self.budget.limits.repeats), Repetition()
+        self._take_over(agent, ())
+        self._repeats, self.repetition = Repeats(self.budget.limits.repeats), NO_REPETITION
         self._outcomes: list[ToolFinished] | None = None
         """This run's outcomes in a tool step on which it has not yet decided whether to go on."""
         self._text = ""
@@ -137,17 +138,17 @@ class Run:
 
     # Start and end
 
-    async def execute(
-        self, loop: Callable[[], Awaitable[None]], cancellation: anyio.CancelScope, inbox: Inbox
-    ) -> RunResult[Any]:
-        """Run the loop, and store how it ended. Raises CancelledError if the scope is cancelled."""
+    async def execute(self, loop: Callable[[], Awaitable[None]], inbox: Inbox) -> RunResult[Any]:
+        """Run the loop, and store how it ended. Raises CancelledError if the caller has left."""
         if self._ending:
             return self._result()
-        self._inbox, self._leaving = inbox, cancellation
+        self._inbox = inbox
         _log.bind_run(self.id, self._scope.conversation_id)
-        proceed, tracer = partial(self._within_limits, loop), self._scope.tracer
         try:
-            result = await (tracer.run(self._scope, proceed) if tracer else proceed())
+            if tracer := self._scope.tracer:
+                result = await tracer.run(self._scope, partial(self._within_limits, loop))
+            else:
+                result = await self._within_limits(loop)
         except BaseException as error:
             try:
                 await self._store_end(error)
@@ -160,7 +161,7 @@ class Run:
     def cancel(self) -> None:
         if not self._cancelled:
             self._cancelled, self._events.deadline = True, asyncio.get_running_loop().time()
-            self._stopping.cancel()
+            self._cancellation.cancel()
 
     async def open(self) -> tuple[Reply, ToolResultMessage] | None:
         """Settle what an earlier run left open, and add the prompt.
@@ -168,26 +169,29 @@ class Run:
         Returns the last tool step, if this run has to decide whether to go on from it.
         """
         history, asker, answers = self.history, self._asker, self._request.answers
-        opening = opening_of(history, self._request, self._record)
+        opening = opening_of(history, self._request, self._first_record)
         if (prompt := opening.prompt) and not prompt.internal:
             await self._team.check_prompt(prompt.content, self.context(), history.next_agent)
-        self._outcomes = [] if opening.undecided and not history.open_calls else None
+        self._outcomes = [] if opening.undecided and not history.is_open else None
         prepared = bool(
             asker.settings.prepare and opening.needs_tools(history, answers, asker.tools)
         )
         if prepared:
             await asker.make_instructions(self.context())
-            await asker.recall_tools(history.closed[: -1 if history.open_calls else -2])
-        answers = answers.validated(history, asker.tools, prepared=prepared)
+            await asker.recall_tools(
+                history.closed[: -1 if history.is_open else -2], self.context()
+            )
+        if answers:
+            answers = answers.validated(history, asker.tools, prepared=prepared)
         self._checked, reply = True, history.last_calls
 
         if not prompt:
             if self._events.published:  # so that followers find the run even if it dies now
                 await self._append()
             self._events.begin(self.id)
-        if history.open_calls:
+        if history.is_open:
             self._text = "" if prompt else reply.text
-            step, executor = asker.step(reply, {}), self._executor()
+            step, executor = asker.step(reply, {}), self._executor
             await self._run_step(
                 await reopen(
                     step, history, answers, executor, self.context(), superseded=bool(prompt)
@@ -195,13 +199,13 @@ class Run:
             )
         if prompt:
             await self._deliver(self._inbox.left_over)
-            self._record.prompted = True
+            self.budget.record.prompted = True
             await self._append(prompt)
             self._events.begin(self.id)
         if not prepared:  # this comes last, so that the prompt is kept if it fails
             await asker.make_instructions(self.context())
-        if opening.after_tools:
-            await self._accept_final()
+        if opening.after_tools and (final := final_result(history.closed[-1], asker.known_tools)):
+            await self._accept_final(final)
         elif opening.answer and (
             answer := await asker.answer_again(history.closed, self.context())
         ):
@@ -213,33 +217,33 @@ class Run:
         return Reply(message=reply, finish_reason=FinishReason.TOOL_CALLS), history.step_results()
 
     async def _within_limits(self, loop: Callable[[], Awaitable[None]]) -> RunResult[Any]:
-        with self._leaving:
-            limit: StopReason | None = StopReason.TIME_LIMIT
-            with self._stopping:
-                try:
-                    await loop()
-                    limit = None
-                except RunStopped as stopped:  # a model call was refused by this run's budget
-                    if stopped.stop_reason is not (limit := self.budget.exhausted(steps=False)):
-                        raise
-            if limit and self._cancelled:
-                self.stop(StopReason.CANCELLED)
-            elif limit:  # a payment of unknown outcome matters more than a limit
-                undecided = self._outcomes is not None
-                failure = self.unfixable_in(self.history.step_results()) if undecided else None
-                self.stop(StopReason.UNFIXABLE_ERROR if failure else limit, failure)
-            return self._result()
-        raise asyncio.CancelledError
+        limit: StopReason | None = StopReason.TIME_LIMIT
+        with self._cancellation:
+            try:
+                await loop()
+                limit = None
+            except RunStopped as stopped:  # a model call was refused by this run's budget
+                if stopped.stop_reason is not (limit := self.budget.exhausted(steps=False)):
+                    raise
+        if self._cancellation.cancelled_caught and self._events.abandoned:
+            raise asyncio.CancelledError
+        if limit and self._cancelled:
+            self.stop(StopReason.CANCELLED)
+        elif limit:  # a payment of unknown outcome matters more than a limit
+            undecided = self._outcomes is not None
+            failure = self.unfixable_in(self.history.step_results()) if undecided else None
+            self.stop(StopReason.UNFIXABLE_ERROR if failure else limit, failure)
+        return self._result()
 
     async def _store_end(self, outcome: RunResult[Any] | BaseException) -> None:
         if not self._checked:  # the run never began, so the last run's record still stands
             return
         _log_end(outcome, self.budget.steps)
-        record = self._counts()
+        record = self.budget.counted()
         if isinstance(outcome, RunResult):
-            record = record.stopped(outcome, typed=self._asker.settings.read_output is not None)
+            record.end_with(outcome, typed=self._asker.settings.read_output is not None)
         elif isinstance(outcome, Exception) or not self._events.detached:
-            record = record.failed(outcome)
+            record.fail_with(outcome)
         # A started run that a shutdown cancels has not ended: the next start() continues it.
         if self.history.closed:
             await self._journal.record(record)
@@ -269,23 +273,25 @@ class Run:
         if self.history.is_open or self.answered:
             return False
         self._ending = self._outcomes = None
-        await self._events.wait_for_stream()
+        if self._events.has_readers:
+            await self._events.wait_for_stream()
         if limit := self.budget.exhausted():
             return self.stop(limit)
         self.budget.spend(steps=1)  # before the call, so that parallel runs cannot overrun together
-        if self._is_stopping():
+        if self._cancellation.cancel_called:  # anyio's own check costs ten times as much
             await checkpoint_if_cancelled()
         self.has_messages = False
         if waiting := await self._inbox.waiting():
             await self._deliver(waiting)
-        if (agent := self._team.agent(self.history.agent)) is not self._asker.settings:
+        if (name := self.history.agent) and name != self._asker.settings.name:
+            agent = self._team.agent(name)
             _log.info("handed_off", agent=agent.name)
-            self._asker = self._new_asker(agent, self.attempts)
+            self._take_over(agent, self.attempts)
             self._scope = replace(self._scope, agent_name=agent.name, models=agent.models)
             await self._asker.make_instructions(self.context())
         if warning := self.repetition.warning:
             await self._append(UserMessage(warning, internal=True))
-        self.repetition = _NO_REPETITION
+        self.repetition = NO_REPETITION
         return True
 
     def stop(self, reason: StopReason, error: Failure | None = None) -> bool:
@@ -310,8 +316,10 @@ class Run:
     async def _deliver(self, waiting: Sequence[Sent]) -> None:
         """Add sent messages to the history. Their ids go with them, in case this run dies now."""
         if new := {s.id: s.message for s in waiting if s.id not in self.history.delivered}:
-            await self._journal.append(*new.values(), replace(self._counts(), delivered=[*new]))
-            self._repeats, self.repetition = Repeats(self.budget.limits.repeats), Repetition()
+            await self._journal.append(
+                *new.values(), replace(self.budget.counted(), delivered=[*new])
+            )
+            self._repeats, self.repetition = Repeats(self.budget.limits.repeats), NO_REPETITION
         if waiting:
             await self._inbox.remove(waiting)
 
@@ -321,12 +329,13 @@ class Run:
         """One reply, and its tool calls if it has any. A rejected reply is `internal`."""
         self._events.append(StepStarted(self.budget.steps))
         try:
-            await self._events.wait_for_listener()
+            if self._events.has_listener:
+                await self._events.wait_for_listener()
             asked = await self._asker.ask(self.history, self.context, self._executor)
         except (asyncio.CancelledError, RunStopped):
             await self._keep_cut_off()
             raise
-        reply = asked.reply
+        reply = asked[0]
         if isinstance(asked, Retry):
             await self._append(*asked.notes)
             if asked.mistake:
@@ -334,10 +343,10 @@ class Run:
             elif asked.hopeless:
                 self.repetition = Repetition(StopReason.NO_PROGRESS)
             return replace(reply, message=replace(reply.message, internal=True)), None
-        await self._append(reply.message)
-        if isinstance(asked, Calls):
+        await self._journal.append(reply.message, self.budget.counted())
+        if not isinstance(asked, Answer):
             self._text = reply.message.text
-            return reply, asked.step
+            return asked
         cut = CUT_SHORT.get(reply.finish_reason)
         await self._accept(
             asked.text, Ending(cut) if cut else Ending(StopReason.COMPLETED, None, asked.output)
@@ -347,25 +356,25 @@ class Run:
     async def call_tools(self, step: Step) -> ToolResultMessage:
         """Run the step's calls, and return the results that it has so far."""
         await self._run_step(step)
-        await self._accept_final()
+        if result := final_result(self.history.closed[-1], step.known):
+            await self._accept_final(result)
         return self.history.step_results()
 
     async def _run_step(self, step: Step) -> None:
-        self._record.called_tools = True
-        self._outcomes, executor, tracer = [], self._executor(), self._scope.tracer
-        wiring = self._journal, self._counts, self._events, tracer, self._is_stopping
-        await StepRunner(step, executor, *wiring, self.context, self._outcomes.append).run()
+        budget, executor = self.budget, self._executor
+        budget.record.called_tools, self._outcomes = True, []
+        wiring = self._journal, budget, self._events, self._scope.tracer, self._cancellation
+        await StepRunner(step, executor, *wiring, self.context, self._outcomes).run()
         executor.end_step()
         self.repetition = self._repeats.observe(self._outcomes, step.known)
 
-    async def _accept_final(self) -> None:
+    async def _accept_final(self, result: ToolResult) -> None:
         """A final tool's success is the answer, once its step is closed with no fatal error."""
         history, tools = self.history, self._asker.known_tools
-        result = final_result(history.closed[-1], tools)
-        if result and not self.unfixable_in(history.step_results()):
+        if not self.unfixable_in(history.step_results()):
             live = [each._value for each in self._outcomes or () if each.result is result]
             returns = tools[result.tool]._returns
-            [output] = live or [returns.restore(result.content, self._record.output)]
+            [output] = live or [returns.restore(result.content, self._first_record.output)]
             await self._accept(history.last_calls.text, Ending(StopReason.COMPLETED, None, output))
 
     async def _accept(self, text: str, ending: Ending) -> None:
@@ -386,35 +395,15 @@ class Run:
         else:
             self._events.append(Discarded("cut_off"))
 
-    def _is_stopping(self) -> bool:
-        """anyio's own check costs ten times as much, and a step makes three."""
-        return self._stopping.cancel_called or self._leaving.cancel_called
-
-    def _new_asker(self, agent: Settings, attempts: tuple[Attempt, ...]) -> Asker:
-        allowed, spend = self._request.tools_allowed, self.budget.spend
-        return Asker(agent, self._events, spend, tools_allowed=allowed, attempts=attempts)
-
-    def _executor(self) -> ToolExecutor:
+    def _take_over(self, agent: Settings, attempts: tuple[Attempt, ...]) -> None:
         """Each agent keeps what its tools' failures have taught, for when the run comes back."""
-        agent = self._asker.settings
-        if agent.name not in self._executors:
-            rules = agent.errors, agent.breaker, agent.max_result_chars
-            self._executors[agent.name] = ToolExecutor(*rules, self.budget.deadline)
-        return self._executors[agent.name]
-
-    def _counts(self) -> RunRecord:
-        budget, record = self.budget, self._record
-        return RunRecord(
-            id=record.id,
-            steps=budget.steps,
-            usage=budget.usage,
-            seconds=round(budget.seconds, 3),
-            prompted=record.prompted,
-            called_tools=record.called_tools,
-        )
+        allowed, spend = self._request.tools_allowed, self.budget.spend
+        self._asker = Asker(agent, self._events, spend, tools_allowed=allowed, attempts=attempts)
+        rules = agent.errors, agent.breaker, agent.max_result_chars, self.budget.deadline
+        self._executor = self._executors.setdefault(agent.name, ToolExecutor(*rules))
 
     async def _append(self, *entries: Entry) -> None:
-        await self._journal.append(*entries, self._counts())
+        await self._journal.append(*entries, self.budget.counted())
 
 
 def _log_end(outcome: RunResult[Any] | BaseException, steps: int) -> None:

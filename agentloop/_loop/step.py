@@ -8,12 +8,13 @@ import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 
 from agentloop._eventlog import EventLog
-from agentloop._loop.history import Approved, RunRecord
+from agentloop._loop.history import Approved
 from agentloop._loop.journal import Journal
+from agentloop._loop.limits import Budget
 from agentloop._loop.plan import Step, ends_run, plan_step
 from agentloop._tools.executor import ToolExecutor
 from agentloop._tools.outcomes import log_failure
-from agentloop._tools.progress import Progress, current_progress
+from agentloop._tools.progress import Progress
 from agentloop._types.callbacks import resolved
 from agentloop._types.context import Context
 from agentloop._types.events import ToolFinished, ToolStarted
@@ -26,51 +27,55 @@ class StepRunner:
     step: Step
     executor: ToolExecutor
     journal: Journal
-    counts: Callable[[], RunRecord]
+    budget: Budget
     events: EventLog
     tracer: Tracer | None
-    is_stopping: Callable[[], bool]
+    cancellation: anyio.CancelScope
     context: Callable[[str, Progress], Context]
-    report: Callable[[ToolFinished], None]
-    """Is given each outcome, since a cancelled step returns nothing."""
+    outcomes: list[ToolFinished]
+    """Each is added as it arrives, since a cancelled step returns nothing."""
     _announced: set[str] = field(default_factory=set)
     _started: set[str] = field(default_factory=set)
+    _has_siblings: bool = False
 
     async def run(self) -> None:
         """However this ends, every call has exactly one result, or is pending."""
-        history = self.journal.history
+        history, events = self.journal.history, self.events
         try:
             while history.is_open:
-                plan = plan_step(self.step, history.results, self._started, stopping=False)
-                if plan.results:
-                    await self._give(plan.results)
-                elif plan.execute:
-                    await self._execute_together(plan.execute)
+                given, calls = plan_step(self.step, history.results, self._started, stopping=False)
+                if given:
+                    await self._give(given)
+                elif calls:
+                    for call in calls:
+                        self._announced.add(call.id)
+                        events.append(ToolStarted(call))
+                    if events.has_listener:
+                        await events.wait_for_listener()
+                    self._has_siblings = len(calls) > 1
+                    if self._has_siblings:
+                        await self._execute_together(calls)
+                    else:  # the usual case, which need not pay for a task group
+                        await self._store(await self._execute(calls[0]))
                 else:
                     break
-                await self.events.wait_for_listener()
+                if events.has_listener:
+                    await events.wait_for_listener()
         except BaseException:
-            plan = plan_step(self.step, history.results, self._started, stopping=True)
-            await self._give(plan.results)
+            await self._give(plan_step(self.step, history.results, self._started, stopping=True)[0])
             raise
-        if self.is_stopping():
+        if self.cancellation.cancel_called:
             await checkpoint_if_cancelled()
         if self.journal.error:  # a sub-agent may have been the one to find the lease lost
             raise self.journal.error
 
     async def _execute_together(self, calls: Sequence[ToolCall]) -> None:
         """A failure that ends the run cancels the other calls."""
-        for call in calls:
-            self._announce(call)
-        await self.events.wait_for_listener()
-        if len(calls) == 1:  # the usual case, which need not pay for a task group
-            await self._store(await self._execute(calls[0], has_siblings=False))
-            return
         errors: list[Exception] = []
 
         async def execute(call: ToolCall) -> None:
             try:
-                outcome = await self._execute(call, has_siblings=True)
+                outcome = await self._execute(call)
                 if ends_run(outcome.result, self.step.known):
                     group.cancel_scope.cancel()
                 await self._store(outcome)
@@ -85,28 +90,27 @@ class StepRunner:
         if errors:
             raise errors[0]
 
-    async def _execute(self, call: ToolCall, *, has_siblings: bool) -> ToolFinished:
-        async def starting() -> None:
-            if has_siblings:
-                await checkpoint_if_cancelled()
-            await self.journal.confirm_lease()
-            if self.is_stopping():  # after the store has answered, which can take long
-                await checkpoint_if_cancelled()
-            if call.needs_approval and call.id not in self.journal.history.approved:
-                await self.journal.append(Approved(call.id), self.counts())
-            self._started.add(call.id)
-
-        progress, recovered = Progress(call, self.events), call.id in self.step.recovered
-        context = self.context(call.id, progress)
-        proceed = partial(
-            self.executor.call, self.step.declared, call, context, starting, recovered
-        )
-        token = current_progress.set(progress)
+    async def _execute(self, call: ToolCall) -> ToolFinished:
+        progress = Progress(call, self.events, self.executor.loop)
+        context, recovered = self.context(call.id, progress), call.id in self.step.recovered
+        arguments = self.step.declared, call, context, self._starting, recovered
         try:
-            return await (self.tracer.tool(call, proceed) if self.tracer else proceed())
+            if self.tracer:
+                return await self.tracer.tool(call, partial(self.executor.call, *arguments))
+            return await self.executor.call(*arguments)
         finally:
-            current_progress.reset(token)
             progress.close()
+
+    async def _starting(self, call: ToolCall) -> None:
+        if self._has_siblings:
+            await checkpoint_if_cancelled()
+        if self.journal.is_leased:
+            await self.journal.confirm_lease()
+        if self.cancellation.cancel_called:  # after the store has answered, which can take long
+            await checkpoint_if_cancelled()
+        if call.needs_approval and call.id not in self.journal.history.approved:
+            await self.journal.append(Approved(call.id), self.budget.counted())
+        self._started.add(call.id)
 
     async def _give(self, planned: Sequence[ToolFinished]) -> None:
         """Store results that the plan gave. The failures among them are traced like any other."""
@@ -117,16 +121,14 @@ class StepRunner:
             await self._store(*planned)
 
     async def _store(self, *finished: ToolFinished) -> None:
+        results = []
         for outcome in finished:
-            self.report(outcome)
+            self.outcomes.append(outcome)
+            results.append(outcome.result)
             if outcome.error:
                 log_failure(outcome.error)
-        await self.journal.record(*(outcome.result for outcome in finished), self.counts())
+        await self.journal.record(*results, self.budget.counted())
         for outcome in () if self.journal.error else finished:  # report only what is stored
-            self._announce(outcome.call)
+            if outcome.call.id not in self._announced:
+                self.events.append(ToolStarted(outcome.call))
             self.events.append(outcome)
-
-    def _announce(self, call: ToolCall) -> None:
-        if call.id not in self._announced:
-            self._announced.add(call.id)
-            self.events.append(ToolStarted(call))

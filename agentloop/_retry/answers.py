@@ -41,10 +41,8 @@ async def ask(
     """Get one reply, and pass what it cost to `spend`, even if it failed."""
     if request.context.attempts:
         await checkpoint()  # a model and a strategy that never wait must not starve the event loop
-    emit = events.emit if events.has_readers or events.published else None
-    reply = await events.unless_listener_fails(models.generate(request, fallback, emit, spend))
-    await events.wait_for_listener()
-    return reply
+    reply = models.generate(request, fallback, events.emit if events.streams else None, spend)
+    return await (events.unless_listener_fails(reply) if events.has_listener else reply)
 
 
 async def judge(

@@ -10,9 +10,9 @@ A transient failure that has used up its tries is unfixable.
 """
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 from pydantic_core import ValidationError
 
@@ -33,6 +33,8 @@ from agentloop._types.schemas import problems
 from agentloop._types.severity import Severity, Verdict
 from agentloop._types.stops import Failure
 
+Starting: TypeAlias = Callable[[ToolCall], Awaitable[None]]
+
 
 @dataclass(slots=True)
 class _RetryState:
@@ -43,7 +45,6 @@ class _RetryState:
     not_before: float = 0
     withdrawn: Failure | None = None
     failed_in_step: bool = False
-    succeeded_in_step: bool = False
 
 
 @dataclass(slots=True)
@@ -54,20 +55,23 @@ class ToolExecutor:
     breaker: CircuitBreaker | None
     max_result_chars: int | None
     deadline: float
-    _tries: defaultdict[str, _RetryState] = field(default_factory=lambda: defaultdict(_RetryState))
+    loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
+    _tries: dict[str, _RetryState] = field(default_factory=dict)
+    """Of the tools that have failed."""
+    _succeeded_in_step: set[str] = field(default_factory=set)
 
     async def call(
         self,
         tools: Mapping[str, Tool],
         call: ToolCall,
         context: Context,
-        starting: Callable[[], Awaitable[None]],
+        starting: Starting,
         recovered: bool,
     ) -> ToolFinished:
         """`starting` is awaited before each try, and may raise to prevent it."""
-        tool, tries, failures = tools[call.name], self._tries[call.name], 0
-        if tries.withdrawn:
-            return outcomes.withdrawn(call, tries.withdrawn)
+        tool, failures = tools[call.name], 0
+        if self._tries and (refusal := self.refusal(call)):
+            return refusal
         while True:
             outcome, invocation = await self._try_once(tool, call, context, starting)
             if invocation is None and (recovered or failures):
@@ -89,19 +93,21 @@ class ToolExecutor:
 
     def refusal(self, call: ToolCall) -> ToolFinished | None:
         """The outcome of a call whose tool has been withdrawn."""
-        failure = self._tries[call.name].withdrawn
-        return outcomes.withdrawn(call, failure) if failure else None
+        tries = self._tries.get(call.name)
+        return outcomes.withdrawn(call, tries.withdrawn) if tries and tries.withdrawn else None
 
     def _conclude(
         self, tools: Mapping[str, Tool], outcome: ToolFinished, failures: int, *, repeatable: bool
     ) -> ToolFinished | None:
         """What the model is told after a try, or None if the call is to be tried again."""
-        call, failure, tries = outcome.call, outcome.error, self._tries[outcome.call.name]
+        call, failure = outcome.call, outcome.error
         if failure is None:
-            tries.succeeded_in_step |= not outcome.result.is_error
+            if not outcome.result.is_error:
+                self._succeeded_in_step.add(call.name)
             return outcome
+        tries = self._tries.setdefault(call.name, _RetryState())
         if failure.severity is Severity.TRANSIENT:
-            earlier = 0 if repeatable or tries.succeeded_in_step else tries.used
+            earlier = 0 if repeatable or call.name in self._succeeded_in_step else tries.used
             failure = self._schedule_retry(tries, failure, failures + earlier)
         if failure.severity is Severity.TRANSIENT:
             tries.failed_in_step |= not repeatable
@@ -114,12 +120,13 @@ class ToolExecutor:
         return outcomes.failed(call, failure)
 
     def end_step(self) -> None:
-        for tries in self._tries.values():
-            tries.used = 0 if tries.succeeded_in_step else tries.used + tries.failed_in_step
-            tries.failed_in_step = tries.succeeded_in_step = False
+        for name, tries in self._tries.items():
+            tries.used = 0 if name in self._succeeded_in_step else tries.used + tries.failed_in_step
+            tries.failed_in_step = False
+        self._succeeded_in_step.clear()
 
     async def _try_once(
-        self, tool: Tool, call: ToolCall, context: Context, starting: Callable[[], Awaitable[None]]
+        self, tool: Tool, call: ToolCall, context: Context, starting: Starting
     ) -> tuple[ToolFinished, Invocation | None]:
         """Returns the outcome and the invocation, which is None if the function was not called."""
         try:
@@ -132,21 +139,24 @@ class ToolExecutor:
         circuit = self.breaker._circuit(tool.name, context) if self.breaker else None
         if circuit and (refusal := circuit.refusal()):
             return outcomes.failed(call, refusal), None
-        not_before = self._tries[tool.name].not_before
-        if not_before and (wait := not_before - asyncio.get_running_loop().time()) > 0:
+        tries = self._tries.get(tool.name)
+        if tries and (wait := tries.not_before - self.loop.time()) > 0:
             await asyncio.sleep(wait)
-        async with ThreadSlot(needed=tool._threaded) as slot:  # the timeout starts after this
+        if slot := ThreadSlot() if tool._threaded else None:
+            await slot.acquire()  # the timeout starts after this
+        reported = None
+        try:
             if circuit and (refusal := circuit.admit()):  # it may have opened during either wait
                 return outcomes.failed(call, refusal), None
-            reported = None
-            try:
-                await starting()
-                invocation = await invoke(tool, tool._bind(valid, context), slot)
-                outcome, may_have_run = self._outcome(tool, call, invocation)
-                reported = None if invocation.interrupted else outcome
-            finally:
-                if circuit:
-                    circuit.report(reported)
+            await starting(call)
+            invocation = await invoke(self.loop, tool, valid, context, slot)
+            outcome, may_have_run = self._outcome(tool, call, invocation)
+            reported = None if invocation.interrupted else outcome
+        finally:
+            if circuit:
+                circuit.report(reported)
+            if slot:
+                slot.release()
         return _mark_if_unknown(tool, outcome, may_have_run), invocation
 
     def _outcome(
@@ -177,7 +187,7 @@ class ToolExecutor:
 
     def _schedule_retry(self, tries: _RetryState, failure: Failure, used: int) -> Failure:
         """Set the time of the next try, or make the failure unfixable."""
-        now = asyncio.get_running_loop().time()
+        now = self.loop.time()
         delay = failure.retry_after or 0
         if used >= self.errors.tries:
             return _make_unfixable(failure, f"it still failed on try {used} of {self.errors.tries}")
@@ -193,8 +203,8 @@ class ToolExecutor:
 
     def _withdraw(self, tools: Mapping[str, Tool], tool: Tool, failure: Failure) -> bool:
         """Withdraw an optional tool, or one judged only by error text if another is left."""
-        others = (name for name in tools if name != tool.name and not self._tries[name].withdrawn)
-        if not (tool.optional or (failure.from_text and any(others))):
+        gone = {tool.name, *(name for name, tries in self._tries.items() if tries.withdrawn)}
+        if not (tool.optional or (failure.from_text and tools.keys() - gone)):
             return False
         self._tries[tool.name].withdrawn = failure
         _log.warning("tool_withdrawn", tool=tool.name, error=failure.message, rule=failure.rule)

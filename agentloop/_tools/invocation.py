@@ -10,13 +10,16 @@ import inspect
 import math
 from collections.abc import Awaitable, Callable, Generator
 from dataclasses import dataclass
+from types import CoroutineType
 from typing import Any
 
 import anyio
 
 from agentloop import _log
+from agentloop._tools.progress import current_progress
 from agentloop._tools.threads import ThreadSlot, run_in_thread
 from agentloop._tools.tool import Tool
+from agentloop._types.context import Context
 
 _abandoned: set[asyncio.Task[Any]] = set()  # the event loop holds tasks only weakly
 
@@ -29,13 +32,18 @@ class Invocation:
     interrupted: bool = False
 
 
-async def invoke(tool: Tool, function: Callable[[], Any], slot: ThreadSlot) -> Invocation:
+async def invoke(
+    loop: asyncio.AbstractEventLoop,
+    tool: Tool,
+    arguments: dict[str, Any],
+    context: Context,
+    slot: ThreadSlot | None,
+) -> Invocation:
     """Returns an `Invocation` even if the scope is cancelled, so that it can be recorded.
 
     The cancellation is then raised at the caller's next checkpoint.
     """
-    loop = asyncio.get_running_loop()
-    capture = _capture(function, tool._threaded, slot)
+    capture = _capture(tool._bind(arguments, context), context, slot)
     task = loop.create_task(capture, name=f"agentloop tool {tool.name}")
     began, interrupted = loop.time(), False
     try:
@@ -74,12 +82,19 @@ async def _wait_shielded(task: asyncio.Task[Any], seconds: float | None) -> None
             await asyncio.wait((task,), timeout=seconds)
 
 
-async def _capture(function: Callable[[], Any], threaded: bool, slot: ThreadSlot) -> Invocation:
+async def _capture(
+    function: Callable[[], Any], context: Context, slot: ThreadSlot | None
+) -> Invocation:
+    """With a `slot`, the function runs in a thread."""
+    current_progress.set(context._progress)
     try:
-        value, exception = await run_in_thread(function) if threaded else (function(), None)
+        value, exception = await run_in_thread(function) if slot else (function(), None)
         # A lambda can return an awaitable too. Ask the type, since a lazy proxy may raise.
-        if issubclass(type(value), Awaitable | Generator) and inspect.isawaitable(value):
-            slot.release()
+        if type(value) is CoroutineType or (
+            issubclass(type(value), Awaitable | Generator) and inspect.isawaitable(value)
+        ):
+            if slot:
+                slot.release()
             value = await value
         return Invocation(value, exception)
     except (KeyboardInterrupt, GeneratorExit):

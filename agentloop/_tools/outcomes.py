@@ -32,7 +32,7 @@ def succeeded(call: ToolCall, tool: Tool, value: Any, max_chars: int | None) -> 
     if type(value) is WithArtifact:
         kept = json_value(value.artifact, MAX_ARTIFACT_CHARS, "artifact", call.name)
         value, artifact = value.content, next(iter(kept), None)
-    content = result_content(value)
+    content = value if type(value) is str else result_content(value)
     if max_chars is not None and not tool.final:  # a final tool's output is restored from this
         content = clip(content, max_chars)
     result = ToolResult(

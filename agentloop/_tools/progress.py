@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,7 +14,9 @@ from agentloop._types.messages import ToolCall
 
 MAX_PROGRESS_CHARS = 16_000
 
-current_progress: ContextVar["Progress | None"] = ContextVar("agentloop_progress", default=None)
+current_progress: ContextVar[Callable[[object], None] | None] = ContextVar(
+    "agentloop_progress", default=None
+)
 """That of the call being executed, for a tool whose function gets no `Context`."""
 
 
@@ -22,8 +25,8 @@ class Progress:
 
     __slots__ = "_call", "_events", "_loop", "_reports", "_scheduled"
 
-    def __init__(self, call: ToolCall, events: EventLog) -> None:
-        self._call, self._loop = call, asyncio.get_running_loop()
+    def __init__(self, call: ToolCall, events: EventLog, loop: asyncio.AbstractEventLoop) -> None:
+        self._call, self._loop = call, loop
         self._events: EventLog | None = events
         self._reports: deque[Any] = deque(maxlen=MAX_PROGRESS)
         self._scheduled = False

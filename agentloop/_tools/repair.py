@@ -71,6 +71,8 @@ def _repair(call: ToolCall, tools: Mapping[str, Tool]) -> ToolCall:
         types = memo(tool)[SchemaTypes] = SchemaTypes(tool.parameters)
     for _ in range(_MAX_ROUNDS):
         mismatches = types.mismatches(arguments)
+        if not (mismatches or repairs):
+            return call
         edits = [edit for each in mismatches if (edit := _only_reading(each, tool))]
         if not (edits or repairs):
             return call

@@ -53,7 +53,8 @@ class Signature:
             else:
                 extra = hint if _has_schema(hint) else Any
         self._hidden = frozenset((*bound, *self._context) if extra else ())
-        self._adapter, self.schema = self._compile(fields, extra)
+        adapter, self.schema = self._compile(fields, extra)
+        self._pydantic = adapter.validator
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments as Python values. They are copies, so a tool cannot alter the history."""
@@ -62,12 +63,14 @@ class Signature:
         try:
             encoded = to_json(arguments)
         except PydanticSerializationError:  # a lone surrogate
-            return dict(self._adapter.validate_python(copy.deepcopy(arguments)))
-        return dict(self._adapter.validate_json(encoded))
+            return dict(self._pydantic.validate_python(copy.deepcopy(arguments)))
+        return dict(self._pydantic.validate_json(encoded))
 
     def bind(
         self, function: Callable[..., Any], valid: dict[str, Any], context: Context
     ) -> Callable[[], Any]:
+        if not (self._context or self._positional):
+            return functools.partial(function, **valid)
         keywords = valid | dict.fromkeys(self._context, context)
         positional = [keywords.pop(name) for name in self._positional]
         return functools.partial(function, *positional, **keywords)

@@ -30,23 +30,16 @@ if hasattr(os, "register_at_fork"):
 
 
 class ThreadSlot:
-    """One of the MAX_THREADS slots, held by a sync call. An async call does not need one."""
+    """One of the MAX_THREADS slots, held by a sync call."""
 
-    def __init__(self, *, needed: bool) -> None:
-        self._needed = needed
-        self._taken_from: asyncio.Semaphore | None = None
+    _taken_from: asyncio.Semaphore | None = None
 
-    async def __aenter__(self) -> "ThreadSlot":
-        if self._needed:
-            slots = _slots.get(None)
-            if slots is None:
-                _slots.set(slots := asyncio.Semaphore(MAX_THREADS))
-            await slots.acquire()
-            self._taken_from = slots
-        return self
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        self.release()
+    async def acquire(self) -> None:
+        slots = _slots.get(None)
+        if slots is None:
+            _slots.set(slots := asyncio.Semaphore(MAX_THREADS))
+        await slots.acquire()
+        self._taken_from = slots
 
     def release(self) -> None:
         if self._taken_from:

@@ -1,7 +1,6 @@
 """The arguments and the reply of one model call, and the `Model` protocol."""
 
 import dataclasses
-import operator
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias, final
@@ -9,6 +8,7 @@ from typing import Any, Protocol, TypeAlias, final
 from agentloop._types.context import Attempt, Context
 from agentloop._types.events import Event
 from agentloop._types.messages import AssistantMessage, FinishReason, Memoised, Message
+from agentloop._types.quick_init import quick_init
 from agentloop._types.usage import Usage
 
 Emit: TypeAlias = Callable[[Event], Awaitable[None]]
@@ -43,6 +43,7 @@ class WebSearch(ToolSpec):
         return "WebSearch()"
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CallArgs:
     """Everything that shapes one request to a model. A setting left at None is not sent."""
@@ -70,16 +71,29 @@ class CallArgs:
 
     def replace(self, **changes: Any) -> "CallArgs":
         """A copy with these fields changed."""
-        if type(self) is not CallArgs:
-            return dataclasses.replace(self, **changes)
-        return CallArgs(**dict(zip(_FIELDS, _values(self), strict=True)) | changes)
+        return dataclasses.replace(self, **changes)
 
 
-# dataclasses.replace takes twice as long, and every step copies its request.
-_FIELDS = [each.name for each in dataclasses.fields(CallArgs)]
-_values = operator.attrgetter(*_FIELDS)
+def continued(args: CallArgs, messages: tuple[Message, ...], context: Context) -> CallArgs:
+    """The next step's request. `replace` would take three times as long."""
+    if type(args) is not CallArgs:
+        return args.replace(messages=messages, context=context)
+    return CallArgs(
+        model=args.model,
+        instructions=args.instructions,
+        messages=messages,
+        tools=args.tools,
+        tool_choice=args.tool_choice,
+        temperature=args.temperature,
+        max_tokens=args.max_tokens,
+        effort=args.effort,
+        output_schema=args.output_schema,
+        provider_options=args.provider_options,
+        context=context,
+    )
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reply:
     """What one model call returned."""
@@ -127,10 +141,10 @@ def check_size(name: str, value: object, *, least: int = 1) -> int:
     return value
 
 
-def attempt_of(reply: Reply, *, accepted: bool = False) -> Attempt:
+def attempt_of(reply: Reply, text: str | None = None, *, accepted: bool = False) -> Attempt:
     return Attempt(
         model=reply.model,
-        text=reply.message.text,
+        text=reply.message.text if text is None else text,
         finish_reason=reply.finish_reason,
         usage=reply.usage,
         accepted=accepted,

@@ -7,6 +7,7 @@ from typing import Any, Generic
 from typing_extensions import TypeVar
 
 from agentloop._types.messages import FinishReason
+from agentloop._types.quick_init import quick_init
 from agentloop._types.usage import Usage
 
 DepsT = TypeVar("DepsT", default=Any, covariant=True)
@@ -14,6 +15,7 @@ RunDepsT = TypeVar("RunDepsT", default=Any, contravariant=True)
 """The `deps` that an agent's runs accept."""
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Attempt:
     """One answer that a model gave."""
@@ -26,6 +28,7 @@ class Attempt:
     """Also False while the strategy is still judging it."""
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Context(Generic[DepsT]):
     """A snapshot of a run. A tool gets it through a parameter annotated `Context[Deps]`."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from agentloop._types.messages import ToolCall, ToolResult
+from agentloop._types.quick_init import quick_init
 from agentloop._types.results import RunResult
 from agentloop._types.serialise import call_to_dict, result_to_dict
 from agentloop._types.stops import Failure
@@ -32,6 +33,7 @@ REQUEST_SENT = Event()
 """Tells a run's event log that a provider is being asked. No reader sees it."""
 
 
+@quick_init
 @dataclass(frozen=True, slots=True)
 class StepStarted(Event):
     """The model is about to be asked. Steps count from 1."""
@@ -40,6 +42,7 @@ class StepStarted(Event):
     step: int
 
 
+@quick_init
 @dataclass(frozen=True, slots=True)
 class TextDelta(Event):
     """The next piece of the model's reply."""
@@ -48,6 +51,7 @@ class TextDelta(Event):
     text: str
 
 
+@quick_init
 @dataclass(frozen=True, slots=True)
 class ThinkingDelta(Event):
     """The next piece of the model's reasoning."""
@@ -72,6 +76,7 @@ class Discarded(Event):
     reason: str = "rejected"
 
 
+@quick_init
 @dataclass(frozen=True, slots=True)
 class ToolStarted(Event):
     """A call is being handled. One comes before every `ToolFinished`, even a skipped call's."""
@@ -95,6 +100,7 @@ class ToolProgress(Event):
         return {"call": call_to_dict(self.call), "data": self.data}
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolFinished(Event):
     """A call has its result. `error` holds the verdict, if it failed."""

@@ -4,9 +4,11 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
+from itertools import filterfalse
 from typing import Any, TypeAlias
 
 from agentloop._types.content import Content, freeze_content
+from agentloop._types.quick_init import quick_init
 from agentloop._types.severity import Severity
 
 
@@ -41,6 +43,7 @@ def new_call_id() -> str:
     return "call_" + os.urandom(12).hex()
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolCall:
     """A model's request to run a tool."""
@@ -65,6 +68,7 @@ class ToolCall:
             )
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolResult:
     """The outcome of one tool call, as the model sees it."""
@@ -110,6 +114,7 @@ class Citation:
             raise TypeError("A Citation's url and title must be strings.")
 
 
+@quick_init
 @dataclass(frozen=True, slots=True)
 class UserMessage(Memoised):
     """A prompt. `internal` marks one that the loop wrote, which a chat page should hide."""
@@ -123,6 +128,7 @@ class UserMessage(Memoised):
             object.__setattr__(self, "content", freeze_content(self.content))
 
 
+@quick_init
 @dataclass(frozen=True, slots=True)
 class AssistantMessage(Memoised):
     """A model's reply. `internal` marks one that was rejected."""
@@ -147,6 +153,7 @@ class AssistantMessage(Memoised):
             object.__setattr__(self, "citations", _tuple_of(Citation, self.citations))
 
 
+@quick_init
 @dataclass(frozen=True, slots=True)
 class ToolResultMessage(Memoised):
     """The results of the previous message's tool calls, in call order."""
@@ -172,7 +179,7 @@ def is_blank(message: Message) -> bool:
 
 
 def without_blanks(messages: Iterable[Message]) -> tuple[Message, ...]:
-    return tuple([message for message in messages if not is_blank(message)])
+    return tuple(filterfalse(is_blank, messages))
 
 
 def distinct_citations(citations: Iterable[Citation]) -> tuple[Citation, ...]:

@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 from agentloop._types.context import Attempt
 from agentloop._types.exceptions import RunStopped
 from agentloop._types.messages import Citation, Message, ToolCall
+from agentloop._types.quick_init import quick_init
 from agentloop._types.serialise import call_to_dict
 from agentloop._types.stops import Failure, StopReason
 from agentloop._types.usage import Usage
@@ -16,6 +17,7 @@ from agentloop._types.usage import Usage
 OutputT = TypeVar("OutputT", default=str, covariant=True)
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunResult(Generic[OutputT]):
     """How a run ended, and what it produced."""

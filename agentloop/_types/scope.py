@@ -2,12 +2,13 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 from agentloop._types.calls import CallArgs, Emit, Model, Reply
 from agentloop._types.context import Context
 from agentloop._types.events import ToolFinished
 from agentloop._types.messages import ToolCall, UserMessage
+from agentloop._types.quick_init import quick_init
 from agentloop._types.results import RunResult
 from agentloop._types.stops import StopReason
 from agentloop._types.usage import Usage
@@ -65,6 +66,7 @@ class Models(Protocol):
         """
 
 
+@quick_init
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunScope:
     """The run that a `Context` belongs to."""
@@ -93,4 +95,4 @@ class RunScope:
 
 def scope_of(context: Context) -> RunScope | None:
     """None for a context that was made outside a run."""
-    return cast(RunScope | None, context._scope)
+    return context._scope  # type: ignore[return-value]

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
+from agentloop._types.quick_init import quick_init
 
+
+@quick_init
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Usage:
     """Calls, tokens and money. Usages add with `+`."""

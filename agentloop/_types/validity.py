@@ -11,14 +11,14 @@ from collections.abc import Container, Iterable, Sequence
 
 from agentloop._types.content import Content, parts_of
 from agentloop._types.exceptions import InvalidHistory
-from agentloop._types.messages import AssistantMessage, Message, ToolResultMessage, UserMessage
+from agentloop._types.messages import AssistantMessage, Message, ToolResultMessage
 
 
 def check_history(
     history: Iterable[object], *, open_end: bool = False, used_ids: Container[str] = ()
 ) -> tuple[Message, ...]:
     """Return the messages, or raise `InvalidHistory` at the first one that breaks a rule."""
-    if isinstance(history, str | bytes | dict) or not isinstance(history, Iterable):
+    if isinstance(history, (str, bytes, dict)) or not isinstance(history, Iterable):
         raise InvalidHistory(
             f"A history must be a list of messages, not a {type(history).__name__}. "
             "Read a dump with load_messages() first."
@@ -27,7 +27,7 @@ def check_history(
     ids: set[str] = set()
     unanswered: set[str] = set()
     for index, message in enumerate(history):
-        if not isinstance(message, UserMessage | AssistantMessage | ToolResultMessage):
+        if not isinstance(message, Message):
             raise InvalidHistory(
                 f"Message {index} is a {type(message).__name__}. Use UserMessage, "
                 "AssistantMessage or ToolResultMessage, or read a dump with load_messages()."
