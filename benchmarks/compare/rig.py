@@ -24,6 +24,8 @@ class Entry(NamedTuple):
 CONTENDERS = {
     "ours": Entry("agentloop", "agentloop"),
     "ours_aiohttp": Entry("agentloop, aiohttp", "extras"),
+    "ours_unbatched": Entry("agentloop, unbatched", "agentloop"),
+    "ours_aiohttp_unbatched": Entry("agentloop, aiohttp, unbatched", "extras"),
     "peer_agno": Entry("Agno", "agno"),
     "peer_openai_agents": Entry("OpenAI Agents SDK", "openai-agents"),
     "peer_pydantic_ai": Entry("Pydantic AI", "pydantic-ai-slim"),

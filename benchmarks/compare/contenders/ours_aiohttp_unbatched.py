@@ -1,0 +1,7 @@
+from agentloop import Client
+from contenders import ours
+
+
+class Contender(ours.Contender):
+    def __init__(self, tools, steps=None):
+        super().__init__(tools, steps, client=Client(http="aiohttp", batch_streams=False))
