@@ -4,8 +4,11 @@ import asyncio
 import contextlib
 import json
 import random
+import re
 
-MISHAPS = {"none": 85, "429": 4, "500": 4, "quota": 0.5, "cut": 3, "unfinished": 2, "stall": 1.5}
+FAULTS = {"none": 85, "429": 4, "500": 4, "quota": 0.5, "cut": 3, "unfinished": 2, "stall": 1.5}
+PACED = 0.3
+"""The share of replies that come a piece at a time, so that a follower can join midway."""
 choose = random.Random(0)
 
 
@@ -19,18 +22,21 @@ def framed(*texts):
 
 
 def reply_to(request):
-    """Two calls in one step, and then the prompt, so that a mixed-up answer shows."""
-    prompt, last = request["messages"][0]["content"], request["messages"][-1]
-    if last["role"] == "user" and len(request["messages"]) == 1:
+    """Two calls in one step, and then what the user has said, so that a mixed-up answer shows."""
+    messages = request["messages"]
+    said = re.findall(r"run \d+(?: note)?", str([m for m in messages if m["role"] == "user"]))
+    if not any(message["role"] == "assistant" for message in messages):
         functions = ({"name": name, "arguments": "{}"} for name in ("read", "write"))
         calls = [{"index": at, "id": f"c{at}", "function": f} for at, f in enumerate(functions)]
         message, finish = {"tool_calls": calls}, "tool_calls"
     else:
-        message, finish = {"content": prompt}, "stop"
+        message, finish = {"content": ", ".join(said)}, "stop"
     if not request.get("stream"):
         body = json.dumps({"choices": [{"message": message, "finish_reason": finish}]})
         return [head(200), *framed(body[:20], body[20:])]
-    choices = {"delta": message}, {"delta": {}, "finish_reason": finish}
+    deltas = [{"content": piece} for piece in re.findall("...?|.", message.get("content", ""))]
+    choices = [{"delta": delta} for delta in deltas or [message]]
+    choices.append({"delta": {}, "finish_reason": finish})
     events = [f"data: {json.dumps({'choices': [choice]})}\n\n" for choice in choices]
     return [head(200, "text/event-stream"), *framed(*events, "data: [DONE]\n\n")]
 
@@ -40,16 +46,21 @@ async def answer(reader, writer):
     fields = (await reader.readuntil(b"\r\n\r\n")).lower()
     length = int(fields.partition(b"content-length:")[2].split()[0])
     pieces = reply_to(json.loads(await reader.readexactly(length)))
-    [mishap] = choose.choices(list(MISHAPS), MISHAPS.values())
-    if mishap in ("429", "500", "quota"):
-        error = {"message": "No.", "code": "insufficient_quota" if mishap == "quota" else None}
-        pieces = [head(500 if mishap == "500" else 429), *framed(json.dumps({"error": error}))]
-    elif mishap != "none":
-        pieces = pieces[:2] + pieces[-1:] * (mishap == "unfinished")
+    [fault] = choose.choices(list(FAULTS), FAULTS.values())
+    if fault in ("429", "500", "quota"):
+        error = {"message": "No.", "code": "insufficient_quota" if fault == "quota" else None}
+        pieces = [head(500 if fault == "500" else 429), *framed(json.dumps({"error": error}))]
+    elif fault != "none":
+        pieces = pieces[:2] + pieces[-1:] * (fault == "unfinished")
+    if choose.random() < PACED:
+        while len(pieces) > 2:
+            writer.write(pieces.pop(0))
+            await writer.drain()
+            await asyncio.sleep(0.02)
     writer.write(b"".join(pieces))
-    if mishap == "stall":
+    if fault == "stall":
         await reader.read()
-    return mishap not in ("cut", "stall")
+    return fault not in ("cut", "stall")
 
 
 async def serve(reader, writer):

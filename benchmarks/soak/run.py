@@ -1,6 +1,7 @@
 """Many runs in one process, while the provider and the tools fail and a tenth are cancelled.
 
-It fails on a foreign exception, a wrong answer, an open call, or growth. It needs Linux's /proc.
+A fifth are started runs with followers, half of those in SQLite. It fails on a foreign
+exception, a wrong answer, an open call, a run that hangs, or growth. It needs Linux's /proc.
 """
 
 import argparse
@@ -11,9 +12,12 @@ import os
 import random
 import subprocess
 import sys
+import tempfile
 import threading
 from collections import Counter
 from pathlib import Path
+
+from started import started_run
 
 from agentloop import (
     Agent,
@@ -26,10 +30,13 @@ from agentloop import (
     UnfixableError,
     tool,
 )
+from agentloop.stores import SQLiteStore
 
 WORKERS, WAVES = 100, 10
 MOST_GROWTH = 1.05
-"""Of memory, from the second wave to any later one."""
+"""Of memory and of the count of objects, from the second wave to any later one."""
+STORE_FILES = 20
+"""Open files and threads that the stores may have."""
 
 
 def maybe_fail(choose):
@@ -50,12 +57,35 @@ def write(context: Context[random.Random]):
     maybe_fail(context.deps)
 
 
-async def one_run(agent, number):
+async def one_run(agent, stores, number):
+    """Its kind, and how it ended. `stores` are two workers' stores of one file."""
+    choose, prompt = random.Random(number), f"run {number}"
+    conversation = other = agent.conversation()
+    kind = {0: "started", 5: "started, SQLite"}.get(number % 10, "awaited")
+    if kind == "started, SQLite":
+        conversation, other = (agent.conversation(id=prompt, store=store) for store in stores)
+    try:
+        async with asyncio.timeout(120):
+            if kind == "awaited":
+                ending = await awaited_run(conversation, prompt, choose)
+            else:
+                ending = await started_run(conversation, other, prompt, choose)
+        calls = [c.id for m in other.messages for c in getattr(m, "tool_calls", ())]
+        answered = [r.tool_call_id for m in other.messages for r in getattr(m, "results", ())]
+        if calls != answered:
+            raise AssertionError("A call was left open.")
+    except Exception as error:
+        error.add_note(f"In {prompt} ({kind}), with this history: {other.messages}")
+        raise
+    return kind, ending
+
+
+async def awaited_run(conversation, prompt, choose):
     """How it ended."""
-    choose, conversation, prompt = random.Random(number), agent.conversation(), f"run {number}"
+    streamed = choose.random() < 0.5
 
     async def run():
-        if number % 2:
+        if not streamed:
             return await conversation.run(prompt, deps=choose)
         async with conversation.stream(prompt, deps=choose) as events:
             async for _ in events:
@@ -67,10 +97,6 @@ async def one_run(agent, number):
         await asyncio.wait([task], timeout=choose.uniform(0, 0.25))
         task.cancel()
     await asyncio.wait([task])
-    calls = [c.id for m in conversation.messages for c in getattr(m, "tool_calls", ())]
-    answered = [r.tool_call_id for m in conversation.messages for r in getattr(m, "results", ())]
-    if calls != answered:
-        raise AssertionError(f"Run {number} left this history: {conversation.messages}")
     if task.cancelled():
         return "cancelled"
     try:
@@ -78,11 +104,16 @@ async def one_run(agent, number):
     except AgentLoopError as error:
         return type(error).__name__
     if result.stop_reason == "completed" and result.output != prompt:
-        raise AssertionError(f"Run {number} got the answer {result.output!r}.")
+        raise AssertionError(f"The answer is {result.output!r}.")
     return result.stop_reason.value
 
 
-def held():
+async def held():
+    """What the process holds, once the stores' pollers have had time to notice that it is idle."""
+    for _ in range(50):
+        await asyncio.sleep(0.1)
+        if len(asyncio.all_tasks()) == 1:
+            break
     gc.collect()
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return {
@@ -94,33 +125,38 @@ def held():
     }
 
 
-async def soak(url, runs, http):
+async def soak(url, folder, runs, http):
     provider = Provider(api="openai-chat", base_url=url)
     client = Client(providers={"mock": provider}, http=http, timeout=2)
     breaker = CircuitBreaker(key=lambda context: context.call_id, max_circuits=100)
     settings = {"errors": ErrorRegistry(backoff=0.01), "breaker": breaker, "client": client}
     agent, endings, marks = Agent("mock:m", tools=[read, write], **settings), Counter(), []
 
+    stores = [SQLiteStore(f"{folder}/db") for _ in range(2)]
+
     async def work(numbers):
         for number in numbers:
-            endings[await one_run(agent, number)] += 1
+            endings[await one_run(agent, stores, number)] += 1
 
-    before = held()
+    before = await held()
     print(f"| Runs | {' | '.join(before)} |\n|{'--:|' * (len(before) + 1)}")
     for wave in range(WAVES):
         numbers = iter(range(runs * wave // WAVES, runs * (wave + 1) // WAVES))
         await asyncio.gather(*(work(numbers) for _ in range(WORKERS)))
-        marks.append(held())
+        marks.append(await held())
         print(f"| {endings.total():,} | {' | '.join(map(str, marks[-1].values()))} |", flush=True)
-    await client.aclose()
-    await asyncio.sleep(0.1)
-    print(dict(endings.most_common()))
+    for opened in client, *stores:
+        await opened.aclose()
+    for kind in sorted({kind for kind, _ in endings}):
+        print(kind, {end: count for (each, end), count in endings.most_common() if each == kind})
+    most = {name: max(mark[name] for mark in marks[1:]) for name in before}
     faults = {
-        "memory grew": max(mark["MB"] for mark in marks[1:]) > marks[1]["MB"] * MOST_GROWTH,
+        "memory grew": most["MB"] > marks[1]["MB"] * MOST_GROWTH,
+        "objects piled up": most["objects"] > marks[1]["objects"] * MOST_GROWTH,
         "a task was left": any(mark["tasks"] > before["tasks"] for mark in marks),
-        "sockets piled up": any(mark["files"] > before["files"] + WORKERS for mark in marks),
-        "threads piled up": any(mark["threads"] > before["threads"] + WORKERS for mark in marks),
-        "a socket stayed open after aclose": held()["files"] > before["files"],
+        "sockets piled up": most["files"] > before["files"] + WORKERS + STORE_FILES,
+        "threads piled up": most["threads"] > before["threads"] + WORKERS + STORE_FILES,
+        "a file stayed open after aclose": (await held())["files"] > before["files"],
     }
     return ", ".join(fault for fault, found in faults.items() if found) or None
 
@@ -132,10 +168,13 @@ def main():
     given = parser.parse_args()
     logging.getLogger("agentloop").setLevel(logging.ERROR)
     command = [sys.executable, Path(__file__).with_name("provider.py")]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as provider:
+    with (
+        subprocess.Popen(command, stdout=subprocess.PIPE) as provider,
+        tempfile.TemporaryDirectory() as folder,
+    ):
         try:
             url = f"http://127.0.0.1:{int(provider.stdout.readline())}/v1"
-            return asyncio.run(soak(url, given.runs, given.http))
+            return asyncio.run(soak(url, folder, given.runs, given.http))
         finally:
             provider.kill()
 
