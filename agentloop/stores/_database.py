@@ -5,61 +5,43 @@ Every operation is atomic, and safe to repeat if its reply was lost.
 
 import asyncio
 import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
 from time import monotonic
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypedDict, TypeVar
 
 from agentloop import _log
-from agentloop._types.exceptions import StoreError
+from agentloop._types.exceptions import ConversationBusy, StoreError
 
 T = TypeVar("T")
 Row: TypeAlias = tuple[Any, ...]
 
 VERSION = 1
 """The version of the tables. Each record has its own version."""
+HELD = "key = :key AND token = :token"
+RENEW = f"UPDATE agentloop_conversations SET expires = :now + :seconds WHERE {HELD}"
+DELETE = f"DELETE FROM agentloop_conversations WHERE {HELD}"
+RELEASE = f"UPDATE agentloop_conversations SET token = NULL, expires = 0 WHERE {HELD}"
+SECONDS_LEFT = "SELECT expires - :now FROM agentloop_conversations WHERE key = :key"
+TAKE = """
+INSERT INTO agentloop_conversations AS held
+VALUES (:key, :tenant, :id, NULL, :token, :now + :seconds)
+ON CONFLICT (key) DO UPDATE SET token = excluded.token, expires = :now + :seconds
+WHERE held.expires <= :now OR held.token = excluded.token"""
+INBOX_IS_EMPTY = """NOT EXISTS (
+    SELECT 1 FROM agentloop_inboxes WHERE key = :key AND (messages != '' OR cancelled = 1))"""
+_READ = "SELECT record FROM agentloop_records WHERE key = :key ORDER BY position"
 
 
-@dataclass(frozen=True, slots=True)
-class Claim:
-    """One writer's claim on one conversation."""
+class Claim(TypedDict):
+    """One writer's claim on one conversation, as the values of a statement."""
 
     key: bytes
+    tenant: str
+    id: str
     token: str
     """The fencing token. It is random, so it is never reused, even after a delete."""
     seconds: float
-
-
-class Database(Protocol):
-    async def take(self, claim: Claim, tenant: str, id: str) -> float | None:
-        """Take the lease and return None, or return the seconds left on another writer's lease."""
-
-    async def append(self, claim: Claim, position: int, records: Sequence[str]) -> bool:
-        """Renew the lease and store any records not yet stored. False if the lease is lost."""
-
-    async def renew(self, claim: Claim) -> bool: ...
-
-    async def release(self, claim: Claim) -> None:
-        """Release the lease, and delete the conversation if it has no records."""
-
-    async def delete(self, claim: Claim) -> None: ...
-
-    async def read(self, key: bytes) -> Sequence[str]: ...
-
-    async def ids(self, tenant: str, limit: int, offset: int) -> Sequence[str]: ...
-
-    async def has_relay_tables(self, create: bool) -> bool:
-        """Whether the inbox and delta tables can be used. Creating them is atomic."""
-
-    async def query(self, statement: str, values: Mapping[str, object]) -> list[Row]:
-        """Run SQL with `:name` parameters. `:now` is the database's time. No tables, no rows."""
-
-    async def change(
-        self, statement: str, values: Mapping[str, object], *, durable: bool = False
-    ) -> int:
-        """Run an INSERT, UPDATE or DELETE in the same way, and return how many rows it changed."""
-
-    async def close(self) -> None: ...
 
 
 class Outage(Exception):
@@ -70,21 +52,73 @@ class Outage(Exception):
         self.unreachable = unreachable
 
 
-async def retry_during_outage(
-    operation: Callable[[], Awaitable[T]], seconds: float, *, even_if_unreachable: bool = False
-) -> T:
-    deadline, pause, warned = monotonic() + seconds, 0.01, False
-    while True:
-        try:
-            return await operation()
-        except Outage as outage:
-            if monotonic() >= deadline or (outage.unreachable and not even_if_unreachable):
-                raise StoreError(str(outage)) from outage.__cause__
-            if outage.unreachable and not warned:
-                warned = True
-                _log.warning("store_unreachable", error=str(outage), retrying_for=seconds)
-        await asyncio.sleep(pause)
-        pause = min(pause * 2, 0.25)
+class Database(ABC):
+    timeout: float
+
+    @abstractmethod
+    async def take(self, claim: Claim) -> bool:
+        """Take the lease, and return whether there may be records. Raises `busy`."""
+
+    @abstractmethod
+    async def append(self, claim: Claim, position: int, records: Sequence[str]) -> bool | None:
+        """Renew the lease and store any records not yet stored, or return None if it is lost.
+
+        True says that the conversation's inbox was seen to be empty.
+        """
+
+    @abstractmethod
+    async def release(self, claim: Claim) -> None:
+        """Release the lease, and delete the conversation if it has no records."""
+
+    @abstractmethod
+    async def delete(self, claim: Claim) -> None: ...
+
+    @abstractmethod
+    async def has_relay_tables(self, create: bool) -> bool:
+        """Whether the inbox and delta tables can be used. Creating them is atomic."""
+
+    @abstractmethod
+    async def query(self, statement: str, values: Mapping[str, object]) -> list[Row]:
+        """Run SQL with `:name` parameters. `:now` is the database's time. No tables, no rows."""
+
+    @abstractmethod
+    async def change(
+        self, statement: str, values: Mapping[str, object], *, durable: bool = False
+    ) -> int:
+        """Run an INSERT, UPDATE or DELETE in the same way, and return how many rows it changed."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    async def read(self, key: bytes, *, patient: bool = False) -> list[str]:
+        rows = await self.retry(lambda: self.query(_READ, {"key": key}), patient=patient)
+        return [record for (record,) in rows]
+
+    async def retry(
+        self, operation: Callable[[], Awaitable[T]], *, patient: bool = False, seconds: float = 0
+    ) -> T:
+        """Retry during an outage. A run is `patient`: it waits for a server that is restarting."""
+        deadline, pause, warned = monotonic() + (seconds or self.timeout), 0.01, False
+        while True:
+            try:
+                return await operation()
+            except Outage as outage:
+                if monotonic() >= deadline or (outage.unreachable and not patient):
+                    raise StoreError(str(outage)) from outage.__cause__
+                if outage.unreachable and not warned:
+                    warned = True
+                    _log.warning("store_unreachable", error=str(outage), retrying_for=self.timeout)
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, 0.25)
+
+
+def busy(claim: Claim, seconds_left: Sequence[Row]) -> ConversationBusy:
+    left = max(float(seconds_left[0][0]), 0) if seconds_left else 0
+    return ConversationBusy(
+        f"Conversation {unescape(claim['id'])!r:.80} has a run in progress. Try again when it "
+        f"ends. If its worker has died, the lease expires in {left:.1f} s.",
+        retry_after=left,
+    )
 
 
 def check_version(found: object, where: str) -> None:

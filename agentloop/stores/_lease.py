@@ -4,58 +4,46 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from typing import Self, TypeAlias
 
 import anyio
 
 from agentloop import _log
 from agentloop._types.exceptions import ConversationBusy, StoreError
-from agentloop.stores._database import (
-    Claim,
-    Database,
-    conversation_key,
-    escape,
-    retry_during_outage,
-)
+from agentloop.stores._database import RENEW, Claim, Database, conversation_key, escape
+
+Leases: TypeAlias = dict[tuple[bytes, object], "DatabaseLease"]
+"""The leases that a store holds, by key and task."""
 
 
 class DatabaseLease:
     """An expired lease stays valid until another writer takes it and so replaces its token."""
 
-    def __init__(
-        self,
-        database: Database,
-        claims: dict[tuple[bytes, object], Claim],
-        tenant: str,
-        id: str,
-        *,
-        seconds: float,
-        timeout: float,
-    ) -> None:
-        """The claim is in `claims` for as long as it is held, under its key and its task."""
-        self._claims = claims
+    def __init__(self, database: Database, tenant: str, id: str, seconds: float) -> None:
+        key, token = conversation_key(tenant, id), os.urandom(16).hex()
+        self.claim = Claim(
+            key=key, tenant=escape(tenant), id=escape(id), token=token, seconds=seconds
+        )
         self.records: Sequence[str] = ()
-        self._database = database
-        self._tenant, self._id = tenant, id
-        self._claim = Claim(conversation_key(tenant, id), os.urandom(16).hex(), seconds)
-        self._timeout = timeout
+        self.inbox_is_empty = False
+        """An append has just seen that it is, and the run has not waited for anything since."""
+        self._database, self._id = database, id
         self._length: int | None = 0
         """None after a failed append, which may or may not have been stored."""
 
     @asynccontextmanager
-    async def held(self) -> AsyncIterator["DatabaseLease"]:
-        await self._take()
+    async def held(self, leases: Leases) -> AsyncIterator[Self]:
+        database, key = self._database, self.claim["key"]
+        has_records = await database.retry(lambda: database.take(self.claim))
         renewing = asyncio.create_task(self._keep_renewed(), name="agentloop lease")
-        holder = self._claim.key, asyncio.current_task()
-        self._claims[holder] = self._claim
+        leases[holder := (key, asyncio.current_task())] = self
         try:
-            self.records = await retry_during_outage(
-                lambda: self._database.read(self._claim.key), self._timeout
-            )
+            self.records = await database.read(key) if has_records else []
             self._length = len(self.records)
             yield self
         finally:
             renewing.cancel()
-            self._claims.pop(holder, None)
+            leases.pop(holder, None)
             with anyio.CancelScope(shield=True):
                 await asyncio.wait((renewing,))
                 await self._release()
@@ -65,51 +53,37 @@ class DatabaseLease:
         if position is None:
             await self.confirm()
             raise StoreError(f"A write to conversation {self._id!r:.80} failed. Open it again.")
-        if not await retry_during_outage(
-            lambda: self._database.append(self._claim, position, records),
-            self._timeout,
-            even_if_unreachable=True,
-        ):
+        inbox_is_empty = await self._database.retry(
+            lambda: self._database.append(self.claim, position, records), patient=True
+        )
+        if inbox_is_empty is None:
             raise self._lost_error()
-        self._length = position + len(records)
+        self._length, self.inbox_is_empty = position + len(records), inbox_is_empty
+        asyncio.get_running_loop().call_soon(setattr, self, "inbox_is_empty", False)
 
     async def confirm(self) -> None:
-        if not await retry_during_outage(self._renew, self._timeout, even_if_unreachable=True):
+        if not await self._renew():
             raise self._lost_error()
 
-    async def delete(self) -> None:
-        await retry_during_outage(lambda: self._database.delete(self._claim), self._timeout)
-
-    async def _take(self) -> None:
-        tenant, id = escape(self._tenant), escape(self._id)
-        left = await retry_during_outage(
-            lambda: self._database.take(self._claim, tenant, id), self._timeout
-        )
-        if left is not None:
-            raise ConversationBusy(
-                f"Conversation {self._id!r:.80} has a run in progress. Try again when it ends. "
-                f"If its worker has died, the lease expires in {max(left, 0):.1f} s.",
-                retry_after=max(left, 0),
-            )
-
-    async def _renew(self) -> bool:
-        return await self._database.renew(self._claim)
+    async def _renew(self) -> int:
+        """This is not flushed to disk: if it is lost, the lease only expires sooner."""
+        database = self._database
+        return await database.retry(lambda: database.change(RENEW, self.claim), patient=True)
 
     async def _keep_renewed(self) -> None:
         """Failures are ignored here, because the run's next write reports them."""
         task = asyncio.current_task()
         while task and not task.cancelling():  # a driver can swallow the cancellation
-            await asyncio.sleep(self._claim.seconds / 3)
+            await asyncio.sleep(self.claim["seconds"] / 3)
             with suppress(StoreError):
-                if not await retry_during_outage(
-                    self._renew, self._timeout, even_if_unreachable=True
-                ):
+                if not await self._renew():
                     return
 
     async def _release(self) -> None:
-        timeout = min(self._timeout, self._claim.seconds)
+        database = self._database
+        seconds = min(database.timeout, self.claim["seconds"])
         try:
-            await retry_during_outage(lambda: self._database.release(self._claim), timeout)
+            await database.retry(lambda: database.release(self.claim), seconds=seconds)
         except StoreError as error:  # the lease will expire, and the run's outcome matters more
             _log.warning("lease_not_released", error=str(error))
 

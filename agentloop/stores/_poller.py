@@ -163,23 +163,23 @@ class _Repeating:
 
 
 class Poller:
-    def __init__(self, database: Database, timeout: float) -> None:
+    def __init__(self, database: Database) -> None:
         self.running: dict[bytes, Running] = {}
         self.watches: dict[bytes, Watch] = {}
         self.publishing = asyncio.Lock()
-        self._database, self._timeout = database, timeout
+        self._database = database
         self._for_runs = _Repeating(PUBLISH_SECONDS)
         self._for_followers = _Repeating(FOLLOW_SECONDS)
         self._failing_since, self._failed_at = math.inf, -math.inf
 
     def add_run(self, run: Running) -> None:
-        self.running[run.claim.key] = run
+        self.running[run.claim["key"]] = run
         self._for_runs.start(self._serve_runs)
 
     async def remove_run(self, run: Running) -> None:
         """Once this returns, no write of the run's deltas is under way."""
-        if self.running.get(run.claim.key) is run:
-            del self.running[run.claim.key]
+        if self.running.get(run.claim["key"]) is run:
+            del self.running[run.claim["key"]]
         if not self.running:
             await self._for_runs.stop()
         if run.feed.events.published:
@@ -207,7 +207,7 @@ class Poller:
             _log.info("deltas_not_stored", error=str(error))
         with suppress(Outage, StoreError):
             for key, token in await self._database.query(sql.CANCELLED, {}):
-                if (run := self.running.get(key)) and run.claim.token == token:
+                if (run := self.running.get(key)) and run.claim["token"] == token:
                     run.cancel()
 
     async def _publish(self) -> None:
@@ -215,12 +215,11 @@ class Poller:
             news = [(run, new) for run in self.running.values() if (new := run.unpublished())]
             for run, (state, _) in news:
                 if run.rows > _KEPT_DELTAS and state[0] is not run.published[0]:
-                    values = {"key": run.claim.key, "token": run.claim.token}
-                    await self._database.change(sql.DELETE_DELTAS, values)
+                    await self._database.change(sql.DELETE_DELTAS, run.claim)
                     run.rows = 0
             for start in range(0, len(news), _BATCH):
                 batch = news[start : start + _BATCH]
-                rows = [(run.claim.key, run.claim.token, delta) for run, (_, delta) in batch]
+                rows = [(run.claim["key"], run.claim["token"], delta) for run, (_, delta) in batch]
                 await self._database.change(*sql.publish(rows))
                 for run, (state, _) in batch:
                     run.published, run.rows = state, run.rows + 1
@@ -232,7 +231,8 @@ class Poller:
                 await self._poll(dict(watches[start : start + _BATCH]))
         except Exception as error:
             self._failing_since, self._failed_at = min(self._failing_since, began), monotonic()
-            if isinstance(error, Outage) and monotonic() - self._failing_since < self._timeout:
+            failing_for = self._failed_at - self._failing_since
+            if isinstance(error, Outage) and failing_for < self._database.timeout:
                 return
             for key in [*self.watches]:
                 self._end(key, _as_store_error(error))

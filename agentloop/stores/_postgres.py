@@ -10,7 +10,8 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from agentloop._types.exceptions import missing_extra
-from agentloop.stores._database import VERSION, Claim, Row, check_version
+from agentloop.stores import _database as sql
+from agentloop.stores._database import VERSION, Claim, Database, Row, busy, check_version
 from agentloop.stores._overview import REWINDS_INDEX
 from agentloop.stores._store import DatabaseStore, check_seconds
 
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from agentloop.stores._postgres_pools import BorrowedPool, OwnPool
 
 _NOW = "extract(epoch FROM clock_timestamp())::float8"
-_HELD = "key = %(key)s AND token = %(token)s"
 
 _CREATE = f"""
 DO $$ BEGIN
@@ -58,37 +58,18 @@ FROM unnest(ARRAY['agentloop_inboxes', 'agentloop_deltas']) AS name,
     unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) AS privilege
 WHERE has_table_privilege(to_regclass(name), privilege)"""
 _FORMAT_TABLE = "SELECT to_regclass('agentloop_format')"
-_TAKE = f"""
-INSERT INTO agentloop_conversations AS held
-VALUES (%(key)s, %(tenant)s, %(id)s, NULL, %(token)s, {_NOW} + %(seconds)s)
-ON CONFLICT (key) DO UPDATE SET token = excluded.token, expires = {_NOW} + %(seconds)s
-WHERE held.expires <= {_NOW} OR held.token = excluded.token
-RETURNING true"""
-_SECONDS_LEFT = f"SELECT expires - {_NOW} FROM agentloop_conversations WHERE key = %(key)s"
 _APPEND = f"""
 WITH held AS (
-    UPDATE agentloop_conversations SET written = {_NOW}, expires = {_NOW} + %(seconds)s
-    WHERE {_HELD} RETURNING key
+    UPDATE agentloop_conversations SET written = :now, expires = :now + :seconds
+    WHERE {sql.HELD} RETURNING key
 ), stored AS (
     INSERT INTO agentloop_records
-    SELECT key, %(position)s::integer + number - 1, record
-    FROM held, unnest(%(records)b::text[]) WITH ORDINALITY AS given (record, number)
+    SELECT key, CAST(:position AS integer) + number - 1, record
+    FROM held, unnest(CAST(%(records)b AS text[])) WITH ORDINALITY AS given (record, number)
     ON CONFLICT DO NOTHING
-)
-SELECT true FROM held"""
-# A renewal is not flushed to disk: if it is lost, the lease only expires sooner.
-_RENEW = f"""
-UPDATE agentloop_conversations SET expires = {_NOW} + %(seconds)s WHERE {_HELD}
-RETURNING set_config('synchronous_commit', 'off', true)"""
+)"""
 _RELEASE = f"""
-WITH unused AS (DELETE FROM agentloop_conversations WHERE {_HELD} AND written IS NULL)
-UPDATE agentloop_conversations SET token = NULL, expires = 0
-WHERE {_HELD} AND written IS NOT NULL"""
-_DELETE = f"DELETE FROM agentloop_conversations WHERE {_HELD}"
-_READ = "SELECT record FROM agentloop_records WHERE key = %(key)s ORDER BY position"
-_IDS = """
-SELECT id FROM agentloop_conversations WHERE tenant = %(tenant)s AND written IS NOT NULL
-ORDER BY written DESC, key LIMIT %(limit)s OFFSET %(offset)s"""
+WITH unused AS ({sql.DELETE} AND written IS NULL) {sql.RELEASE} AND written IS NOT NULL"""
 
 
 class PostgresStore(DatabaseStore):
@@ -112,43 +93,33 @@ class PostgresStore(DatabaseStore):
             from agentloop.stores._postgres_pools import pool_for
         except ImportError as error:
             raise missing_extra("postgres", "PostgresStore") from error
-        pool = pool_for(database, check_seconds("timeout", timeout))
-        super().__init__(_Postgres(pool), lease=lease, timeout=timeout)
+        timeout = check_seconds("timeout", timeout)
+        super().__init__(_Postgres(pool_for(database, timeout), timeout), lease)
 
 
-class _Postgres:
-    def __init__(self, pool: "BorrowedPool | OwnPool") -> None:
-        self._pool = pool
+class _Postgres(Database):
+    def __init__(self, pool: "BorrowedPool | OwnPool", timeout: float) -> None:
+        self._pool, self.timeout = pool, timeout
         self._checked = self._has_relay = False
 
-    async def take(self, claim: Claim, tenant: str, id: str) -> float | None:
+    async def take(self, claim: Claim) -> bool:
         if not await self._has_tables():
             await self._pool.execute(_CREATE)
-            await self._has_tables()
-        if await self._execute_for(claim, _TAKE, tenant=tenant, id=id):
-            return None
-        rows = await self._execute_for(claim, _SECONDS_LEFT)
-        return float(rows[0][0]) if rows else 0.0
+        if taken := await self.query(f"{sql.TAKE} RETURNING written", claim):
+            return taken != [(None,)]
+        raise busy(claim, await self.query(sql.SECONDS_LEFT, claim))
 
-    async def append(self, claim: Claim, position: int, records: Sequence[str]) -> bool:
-        return bool(
-            await self._execute_for(claim, _APPEND, position=position, records=list(records))
-        )
-
-    async def renew(self, claim: Claim) -> bool:
-        return bool(await self._execute_for(claim, _RENEW))
+    async def append(self, claim: Claim, position: int, records: Sequence[str]) -> bool | None:
+        inbox_is_empty = sql.INBOX_IS_EMPTY if self._has_relay else "false"
+        values = {**claim, "position": position, "records": list(records)}
+        held = await self.query(f"{_APPEND} SELECT {inbox_is_empty} FROM held", values)
+        return held[0][0] if held else None
 
     async def release(self, claim: Claim) -> None:
-        await self._execute_for(claim, _RELEASE)
+        await self.query(_RELEASE, claim)
 
     async def delete(self, claim: Claim) -> None:
-        await self._execute_for(claim, _DELETE)
-
-    async def read(self, key: bytes) -> Sequence[str]:
-        return [record for (record,) in await self._select(_READ, key=key)]
-
-    async def ids(self, tenant: str, limit: int, offset: int) -> Sequence[str]:
-        return [id for (id,) in await self._select(_IDS, tenant=tenant, limit=limit, offset=offset)]
+        await self.query(sql.DELETE, claim)
 
     async def has_relay_tables(self, create: bool) -> bool:
         if not self._has_relay and await self._has_tables():
@@ -159,7 +130,8 @@ class _Postgres:
         return self._has_relay
 
     async def query(self, statement: str, values: Mapping[str, object]) -> list[Row]:
-        return await self._select(_for_psycopg(statement), **values)
+        has_tables = self._checked or await self._has_tables()
+        return await self._pool.execute(_for_psycopg(statement), values) if has_tables else []
 
     async def change(
         self, statement: str, values: Mapping[str, object], *, durable: bool = False
@@ -169,13 +141,6 @@ class _Postgres:
 
     async def close(self) -> None:
         await self._pool.close()
-
-    async def _execute_for(self, claim: Claim, statement: str, **values: object) -> list[Row]:
-        values.update(key=claim.key, token=claim.token, seconds=claim.seconds)
-        return await self._pool.execute(statement, values)
-
-    async def _select(self, query: str, **values: object) -> list[Row]:
-        return await self._pool.execute(query, values) if await self._has_tables() else []
 
     async def _has_tables(self) -> bool:
         if not self._checked and await self._pool.execute(_FORMAT_TABLE) != [(None,)]:

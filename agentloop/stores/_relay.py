@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import anyio
 
@@ -20,7 +20,8 @@ from agentloop._loop.relay import MAX_WAITING, Feed, Inbox, LocalRelay, Sent, id
 from agentloop._types.exceptions import StoreError
 from agentloop._types.messages import UserMessage
 from agentloop._types.serialise import message_from_dict, message_to_dict
-from agentloop.stores._database import Claim, Database, Row, retry_during_outage
+from agentloop.stores._database import Database, Row
+from agentloop.stores._lease import DatabaseLease, Leases
 from agentloop.stores._poller import Poller, Running, Watch
 
 T = TypeVar("T")
@@ -44,10 +45,8 @@ class Exchange:
     """What all the tenants' views of one store share."""
 
     database: Database
-    timeout: float
     sweep_seconds: float
-    claims: dict[tuple[bytes, object], Claim] = field(default_factory=dict)
-    """The leases that this store holds, by key and task."""
+    leases: Leases = field(default_factory=dict)
     next_sweep: float = 0
     warned: bool = False
     _pollers: weakref.WeakValueDictionary[asyncio.AbstractEventLoop, Poller] = field(
@@ -58,16 +57,13 @@ class Exchange:
         """This event loop's. It lasts as long as its runs and followers do."""
         loop = asyncio.get_running_loop()
         if (poller := self._pollers.get(loop)) is None:
-            poller = self._pollers[loop] = Poller(self.database, self.timeout)
+            poller = self._pollers[loop] = Poller(self.database)
         return poller
 
     async def has_tables(self, *, create: bool) -> bool:
-        return await retry_during_outage(
-            lambda: self.database.has_relay_tables(create), self.timeout
-        )
+        return await self.database.retry(lambda: self.database.has_relay_tables(create))
 
     async def query(self, statement: str, *, patient: bool = False, **values: object) -> list[Row]:
-        """A run is `patient`: it waits for a server that is restarting."""
         return await self.retried(partial(self.database.query, statement, values), patient)
 
     async def change(
@@ -79,7 +75,7 @@ class Exchange:
 
     async def retried(self, operation: Callable[[], Awaitable[T]], patient: bool = False) -> T:
         with anyio.CancelScope(shield=True):  # a cancelled statement costs its connection
-            result = await retry_during_outage(operation, self.timeout, even_if_unreachable=patient)
+            result = await self.database.retry(operation, patient=patient)
         return result  # noqa: RET504
 
 
@@ -92,9 +88,9 @@ class DatabaseRelay:
     @asynccontextmanager
     async def attach(self, feed: Feed, cancel: Callable[[], None]) -> AsyncIterator[Inbox]:
         exchange, last = self.exchange, feed.history.last_run
-        claim = exchange.claims.get((self.key, asyncio.current_task()))
-        if not (claim and await exchange.has_tables(create=True)):
-            problem = _NO_TABLES if claim else _OTHER_LEASE
+        lease = exchange.leases.get((self.key, asyncio.current_task()))
+        if not (lease and await exchange.has_tables(create=True)):
+            problem = _NO_TABLES if lease else _OTHER_LEASE
             if feed.events.detached:
                 raise StoreError(problem)
             if not exchange.warned:
@@ -102,8 +98,8 @@ class DatabaseRelay:
                 _log.warning("runs_not_reachable", error=problem)
             yield LocalRelay(feed.history)  # an inbox that stays empty
             return
-        run, poller = Running(claim, feed, cancel), exchange.poller()
-        inbox = _DatabaseInbox(exchange, run)
+        run, poller = Running(lease.claim, feed, cancel), exchange.poller()
+        inbox = _DatabaseInbox(exchange, run, lease)
         await inbox.open()
         poller.add_run(run)
         try:
@@ -114,7 +110,7 @@ class DatabaseRelay:
                 await poller.remove_run(run)
                 await inbox.close(patient=False)
                 if feed.events.published or (last and not last.ended):
-                    await exchange.change(sql.DELETE_DELTAS, **inbox.own)
+                    await exchange.change(sql.DELETE_DELTAS, **lease.claim)
                 if monotonic() > exchange.next_sweep:
                     exchange.next_sweep = monotonic() + exchange.sweep_seconds
                     await exchange.change(sql.SWEEP_DELTAS)
@@ -202,21 +198,21 @@ class DatabaseRelay:
 class _DatabaseInbox:
     """One row, whose `messages` has a line for each. Its lock orders `send` and `close`."""
 
-    def __init__(self, exchange: Exchange, run: Running) -> None:
-        self._exchange, self._run = exchange, run
-        self.own: dict[str, Any] = {"key": run.claim.key, "token": run.claim.token}
+    def __init__(self, exchange: Exchange, run: Running, lease: DatabaseLease) -> None:
+        self._exchange, self._run, self._lease = exchange, run, lease
         self.left_over: Sequence[Sent] = ()
         self._lines: list[str] = []
         self._closed = False
 
     async def open(self) -> None:
-        values: dict[str, Any] = {"run": self._run.feed.run_id, **self.own}
-        if not await self._exchange.change(sql.OPEN_INBOX, patient=True, **values):
+        if not await self._change(sql.OPEN_INBOX, run=self._run.feed.run_id):
             self.left_over = await self.waiting()
-            await self._exchange.change(sql.TAKE_OVER_INBOX, patient=True, **values)
+            await self._change(sql.TAKE_OVER_INBOX, run=self._run.feed.run_id)
 
     async def waiting(self) -> Sequence[Sent]:
-        rows = await self._exchange.query(sql.READ_INBOX, key=self.own["key"], patient=True)
+        if self._lease.inbox_is_empty:
+            return ()
+        rows = await self._exchange.query(sql.READ_INBOX, patient=True, **self._lease.claim)
         messages, cancelled, run_id = rows[0] if rows else ("", 0, None)
         if cancelled and run_id == self._run.feed.run_id:
             self._run.cancel()
@@ -224,15 +220,15 @@ class _DatabaseInbox:
         return [_sent(line) for line in self._lines]
 
     async def remove(self, taken: Sequence[Sent]) -> None:
-        lines = "".join(self._lines[: len(taken)])
-        await self._exchange.change(sql.REMOVE_MESSAGES, lines=lines, patient=True, **self.own)
+        await self._change(sql.REMOVE_MESSAGES, lines="".join(self._lines[: len(taken)]))
 
     async def close(self, *, patient: bool = True) -> bool:
-        if not self._closed:
-            self._closed = bool(
-                await self._exchange.change(sql.CLOSE_INBOX, patient=patient, **self.own)
-            )
+        self._closed = self._closed or bool(await self._change(sql.CLOSE_INBOX, patient=patient))
         return self._closed
+
+    async def _change(self, statement: str, *, patient: bool = True, **values: object) -> int:
+        change = partial(self._exchange.database.change, statement, {**self._lease.claim, **values})
+        return await self._exchange.retried(change, patient)
 
 
 def _line(sent: Sent) -> str:

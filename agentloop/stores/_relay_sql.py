@@ -7,13 +7,14 @@ counts only while its token is that of the conversation's lease.
 
 from collections.abc import Sequence
 
+from agentloop.stores._database import HELD
+
 HOLDER = "SELECT token FROM agentloop_conversations WHERE key = :key AND expires > :now"
-_OWN = "key = :key AND token = :token"
 
 READ_INBOX = "SELECT messages, cancelled, run FROM agentloop_inboxes WHERE key = :key"
 _INSERT_INBOX = f"""
 INSERT INTO agentloop_inboxes
-SELECT key, token, :run, 0, '' FROM agentloop_conversations WHERE {_OWN} ON CONFLICT (key)"""
+SELECT key, token, :run, 0, '' FROM agentloop_conversations WHERE {HELD} ON CONFLICT (key)"""
 OPEN_INBOX = f"{_INSERT_INBOX} DO NOTHING"
 # A cancellation that a dead run never saw still applies when that run is resumed.
 TAKE_OVER_INBOX = f"""
@@ -31,8 +32,8 @@ WAS_SENT = """
 SELECT 1 FROM agentloop_inboxes WHERE key = :key AND instr(messages, :id) > 0 UNION ALL
 SELECT 1 FROM agentloop_records WHERE key = :key AND instr(record, :id) > 0"""
 REMOVE_MESSAGES = f"""
-UPDATE agentloop_inboxes SET messages = replace(messages, :lines, '') WHERE {_OWN}"""
-CLOSE_INBOX = f"DELETE FROM agentloop_inboxes WHERE {_OWN} AND messages = ''"
+UPDATE agentloop_inboxes SET messages = replace(messages, :lines, '') WHERE {HELD}"""
+CLOSE_INBOX = f"DELETE FROM agentloop_inboxes WHERE {HELD} AND messages = ''"
 
 DELETE_DELTAS = f"""
 DELETE FROM agentloop_deltas WHERE key = :key AND (token = :token OR :token = ({HOLDER}))"""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentloop._types.exceptions import StoreError
-from agentloop.stores._database import Row, escape, retry_during_outage, unescape
+from agentloop.stores._database import Row, escape, unescape
 from agentloop.stores._store import DatabaseStore
 
 _PAGE_SIZE = 500
@@ -33,8 +33,7 @@ class Scan:
 
     def __init__(self, store: DatabaseStore, *, since: float = 0) -> None:
         """`since` is a Unix time. Conversations last written before it are left out."""
-        self._database, self._timeout = store._database, store._timeout
-        self._exchange = store._exchange
+        self._database, self._exchange = store._database, store._exchange
         self._filter: dict[str, Any] = {"tenant": escape(store._tenant) or None, "since": since}
 
     async def count(self) -> int:
@@ -59,9 +58,7 @@ class Scan:
     async def _read(self, key: bytes, tenant: str, id: str) -> StoredConversation:
         records: Sequence[str] | StoreError
         try:
-            records = await retry_during_outage(
-                lambda: self._database.read(key), self._timeout, even_if_unreachable=True
-            )
+            records = await self._database.read(key, patient=True)
         except StoreError as error:
             await self._page(key, 1)  # raises if the whole store has failed
             records = error

@@ -8,10 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from agentloop._types.exceptions import StoreError
-from agentloop.stores._database import VERSION, Claim, Outage, Row, check_version
+from agentloop.stores import _database as sql
+from agentloop.stores._database import VERSION, Claim, Database, Outage, Row, busy, check_version
 from agentloop.stores._overview import REWINDS_INDEX
 from agentloop.stores._sqlite_connection import MEMORY, SQLiteConnection
-from agentloop.stores._store import DatabaseStore
+from agentloop.stores._store import DatabaseStore, check_seconds
 
 T = TypeVar("T")
 
@@ -42,7 +43,9 @@ _RELAY_TABLES = (
         DELETE FROM agentloop_deltas WHERE key = old.key;
     END""",
 )
-_HELD = "key = ? AND token = ?"
+_WRITTEN = f"""
+UPDATE agentloop_conversations SET written = :now, expires = :now + :seconds WHERE {sql.HELD}"""
+_HAS_RECORDS = "SELECT 1 FROM agentloop_records WHERE key = :key LIMIT 1"
 _LOCKED = sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL
 _ADVICE = {
     sqlite3.SQLITE_FULL: "Free some space on its disk, then resume.",
@@ -68,119 +71,58 @@ class SQLiteStore(DatabaseStore):
     ) -> None:
         if not os.fspath(path):
             raise ValueError("The path is empty. Pass a file path, such as 'conversations.db'.")
-        super().__init__(_SQLite(os.fspath(path)), lease=lease, timeout=timeout)
+        super().__init__(_SQLite(os.fspath(path), check_seconds("timeout", timeout)), lease)
 
 
-class _SQLite:
-    def __init__(self, path: str) -> None:
+class _SQLite(Database):
+    def __init__(self, path: str, timeout: float) -> None:
+        self.timeout = timeout
         self._path = path if path == MEMORY else os.path.abspath(os.path.expanduser(path))
         self._connection = SQLiteConnection(self._path)
         self._has_tables = self._has_relay = False
         weakref.finalize(self, self._connection.discard).atexit = False
 
-    async def take(self, claim: Claim, tenant: str, id: str) -> float | None:
-        def take(db: sqlite3.Connection) -> float | None:
-            now = time.time()
-            found = db.execute(
-                "SELECT expires FROM agentloop_conversations WHERE key = ? AND token != ?",
-                (claim.key, claim.token),
-            ).fetchone()
-            if found and found[0] > now:
-                return float(found[0] - now)
-            db.execute(
-                "INSERT INTO agentloop_conversations VALUES (?, ?, ?, NULL, ?, ?) ON CONFLICT (key)"
-                " DO UPDATE SET token = excluded.token, expires = excluded.expires",
-                (claim.key, tenant, id, claim.token, now + claim.seconds),
-            )
-            return None
+    async def take(self, claim: Claim) -> bool:
+        def take(db: sqlite3.Connection) -> bool:
+            if not _execute(db, sql.TAKE, claim).rowcount:
+                raise busy(claim, _execute(db, sql.SECONDS_LEFT, claim).fetchall())
+            return bool(_execute(db, _HAS_RECORDS, claim).fetchall())
 
         return await self._write(take)
 
-    async def append(self, claim: Claim, position: int, records: Sequence[str]) -> bool:
-        def append(db: sqlite3.Connection) -> bool:
-            now = time.time()
-            if not db.execute(
-                f"UPDATE agentloop_conversations SET written = ?, expires = ? WHERE {_HELD}",
-                (now, now + claim.seconds, claim.key, claim.token),
-            ).rowcount:
-                return False
+    async def append(self, claim: Claim, position: int, records: Sequence[str]) -> bool | None:
+        def append(db: sqlite3.Connection) -> bool | None:
+            if not _execute(db, _WRITTEN, claim).rowcount:
+                return None
             db.executemany(
                 "INSERT OR IGNORE INTO agentloop_records VALUES (?, ?, ?)",
-                [(claim.key, *numbered) for numbered in enumerate(records, position)],
+                [(claim["key"], *numbered) for numbered in enumerate(records, position)],
             )
-            return True
+            is_empty = f"SELECT 1 WHERE {sql.INBOX_IS_EMPTY}"
+            return self._has_relay and bool(_execute(db, is_empty, claim).fetchall())
 
         return await self._write(append, durable=True)
 
-    async def renew(self, claim: Claim) -> bool:
-        def renew(db: sqlite3.Connection) -> bool:
-            statement = f"UPDATE agentloop_conversations SET expires = ? WHERE {_HELD}"
-            values = time.time() + claim.seconds, claim.key, claim.token
-            return db.execute(statement, values).rowcount > 0
-
-        return await self._write(renew)
-
     async def release(self, claim: Claim) -> None:
-        def release(db: sqlite3.Connection) -> None:
-            held = claim.key, claim.token
-            db.execute(
-                f"DELETE FROM agentloop_conversations WHERE {_HELD} AND written IS NULL", held
-            )
-            db.execute(
-                f"UPDATE agentloop_conversations SET token = NULL, expires = 0 WHERE {_HELD}", held
-            )
-
-        await self._write(release)
+        statements = f"{sql.DELETE} AND written IS NULL", sql.RELEASE
+        await self._write(lambda db: [_execute(db, each, claim).rowcount for each in statements])
 
     async def delete(self, claim: Claim) -> None:
         def delete(db: sqlite3.Connection) -> None:
-            statement = f"DELETE FROM agentloop_conversations WHERE {_HELD}"
-            if db.execute(statement, (claim.key, claim.token)).rowcount:
-                db.execute("DELETE FROM agentloop_records WHERE key = ?", (claim.key,))
+            if _execute(db, sql.DELETE, claim).rowcount:
+                _execute(db, "DELETE FROM agentloop_records WHERE key = :key", claim)
 
         await self._write(delete, durable=True)
-
-    async def read(self, key: bytes) -> Sequence[str]:
-        query = "SELECT record FROM agentloop_records WHERE key = ? ORDER BY position"
-        return [record for (record,) in await self._select(query, key)]
-
-    async def ids(self, tenant: str, limit: int, offset: int) -> Sequence[str]:
-        query = (
-            "SELECT id FROM agentloop_conversations WHERE tenant = ? AND written IS NOT NULL"
-            " ORDER BY written DESC, key LIMIT ? OFFSET ?"
-        )
-        return [id for (id,) in await self._select(query, tenant, limit, offset)]
 
     async def has_relay_tables(self, create: bool) -> bool:
         if not self._has_relay:
             found = "SELECT 1 FROM sqlite_master WHERE name = 'agentloop_cascade'"
-            self._has_relay = bool(await self._select(found))
+            self._has_relay = bool(await self.query(found, {}))
         if create and not self._has_relay:
             self._has_relay = bool(await self._write(lambda db: [*map(db.execute, _RELAY_TABLES)]))
         return self._has_relay
 
     async def query(self, statement: str, values: Mapping[str, object]) -> list[Row]:
-        return await self._read(lambda db: db.execute(statement, {**values, "now": time.time()}))
-
-    async def change(
-        self, statement: str, values: Mapping[str, object], *, durable: bool = False
-    ) -> int:
-        def change(db: sqlite3.Connection) -> int:
-            return db.execute(statement, {**values, "now": time.time()}).rowcount
-
-        return await self._write(change, durable=durable)
-
-    async def close(self) -> None:
-        def close() -> None:
-            self._connection.close()
-            self._has_tables = self._has_relay = False
-
-        await self._run(close)
-
-    async def _select(self, query: str, *values: object) -> list[Row]:
-        return await self._read(lambda db: db.execute(query, values))
-
-    async def _read(self, query: Callable[[sqlite3.Connection], sqlite3.Cursor]) -> list[Row]:
         def select() -> list[Row]:
             """Reading creates neither the file nor the tables."""
             if not self._connection.exists():
@@ -188,9 +130,23 @@ class _SQLite:
             db = self._connection.open()
             if not (self._has_tables or _has_tables(db, self._path)):
                 return []
-            return query(db).fetchall()
+            return _execute(db, statement, values).fetchall()
 
         return await self._run(select)
+
+    async def change(
+        self, statement: str, values: Mapping[str, object], *, durable: bool = False
+    ) -> int:
+        return await self._write(
+            lambda db: _execute(db, statement, values).rowcount, durable=durable
+        )
+
+    async def close(self) -> None:
+        def close() -> None:
+            self._connection.close()
+            self._has_tables = self._has_relay = False
+
+        await self._run(close)
 
     async def _write(self, work: Callable[[sqlite3.Connection], T], *, durable: bool = False) -> T:
         def write() -> T:
@@ -216,6 +172,12 @@ class _SQLite:
                 advice = "End the process that holds the lock, or raise timeout=."
                 raise Outage(f"{message} {advice}") from error
             raise StoreError(f"{message} {_ADVICE.get(code, '')}".rstrip()) from error
+
+
+def _execute(
+    db: sqlite3.Connection, statement: str, values: Mapping[str, object]
+) -> sqlite3.Cursor:
+    return db.execute(statement, {**values, "now": time.time()})
 
 
 def _has_tables(db: sqlite3.Connection, path: str) -> bool:

@@ -12,13 +12,7 @@ from agentloop._loop.records import replay_async
 from agentloop._loop.relay import RelayingStore
 from agentloop._types.messages import Message
 from agentloop._types.store import Lease
-from agentloop.stores._database import (
-    Database,
-    conversation_key,
-    escape,
-    retry_during_outage,
-    unescape,
-)
+from agentloop.stores._database import Database, Row, conversation_key, escape, unescape
 from agentloop.stores._lease import DatabaseLease
 from agentloop.stores._overview import OVERVIEW, Overview, overview_from
 from agentloop.stores._relay import DatabaseRelay, Exchange
@@ -27,6 +21,9 @@ from agentloop.stores._relay_sql import SWEEP_DELTAS
 MAX_TENANT_CHARS = 256
 """A name of this length still fits in a PostgreSQL index after escaping."""
 _NO_LIMIT = 2**62
+_IDS = """
+SELECT id FROM agentloop_conversations WHERE tenant = :tenant AND written IS NOT NULL
+ORDER BY written DESC, key LIMIT :limit OFFSET :offset"""
 _IDLE = "tenant = :tenant AND written < :before AND expires <= :now"
 # In small batches, so that no lock is held for long.
 _PRUNE = f"""
@@ -35,12 +32,11 @@ WHERE {_IDLE} AND key IN (SELECT key FROM agentloop_conversations WHERE {_IDLE} 
 
 
 class DatabaseStore(RelayingStore):
-    def __init__(self, database: Database, *, lease: float, timeout: float) -> None:
+    def __init__(self, database: Database, lease: float) -> None:
         self._database = database
         self._seconds = check_seconds("lease", lease)
-        self._timeout = check_seconds("timeout", timeout)
         self._tenant = ""
-        self._exchange = Exchange(database, self._timeout, self._seconds)
+        self._exchange = Exchange(database, self._seconds)
 
     def for_tenant(self, tenant: str) -> Self:
         """A view of one tenant's conversations. It is cheap, and shares the connections.
@@ -65,22 +61,11 @@ class DatabaseStore(RelayingStore):
 
     async def list(self, *, limit: int | None = None, offset: int = 0) -> list[str]:
         """The ids of the conversations, the most recently written first."""
-        most = _NO_LIMIT if limit is None else _check_count("limit", limit)
-        tenant, offset = escape(self._tenant), _check_count("offset", offset)
-        ids = await retry_during_outage(
-            lambda: self._database.ids(tenant, most, offset), self._timeout
-        )
-        return [unescape(id) for id in ids]
+        return [unescape(id) for (id,) in await self._page(_IDS, limit, offset)]
 
     async def overview(self, *, limit: int | None = 50, offset: int = 0) -> Sequence[Overview]:
         """Each conversation's id, title and state, the most recently written first."""
-        rows = await self._exchange.query(
-            OVERVIEW,
-            tenant=escape(self._tenant),
-            limit=_NO_LIMIT if limit is None else _check_count("limit", limit),
-            offset=_check_count("offset", offset),
-        )
-        return [overview_from(row) for row in rows]
+        return [overview_from(row) for row in await self._page(OVERVIEW, limit, offset)]
 
     async def prune(self, *, before: datetime) -> int:
         """Delete the conversations that were last written before this time, and return how many.
@@ -110,8 +95,8 @@ class DatabaseStore(RelayingStore):
         """
 
         async def delete(_: object) -> bool:
-            async with self._lease(id).held() as lease:
-                await lease.delete()
+            async with self._lease(id) as lease:
+                await self._database.retry(lambda: self._database.delete(lease.claim))
                 return bool(lease.records)
 
         # In its own task, because a cancellation halfway would leave the lease held.
@@ -119,12 +104,12 @@ class DatabaseStore(RelayingStore):
 
     def lease(self, id: str) -> AbstractAsyncContextManager[Lease]:
         """The exclusive right to write to a conversation. A run acquires it automatically."""
-        return self._lease(id).held()
+        return self._lease(id)
 
     async def read(self, id: str) -> Sequence[str] | None:
         """A conversation's raw records, or None if there is no such conversation."""
         key = conversation_key(self._tenant, _check_text("A conversation's id", id))
-        return await retry_during_outage(lambda: self._database.read(key), self._timeout) or None
+        return await self._database.read(key) or None
 
     async def aclose(self) -> None:
         """Close the store's own connections. Using it again opens new ones."""
@@ -139,16 +124,18 @@ class DatabaseStore(RelayingStore):
     def _relay(self, id: str) -> DatabaseRelay:
         return DatabaseRelay(self._exchange, conversation_key(self._tenant, id), id)
 
-    def _lease(self, id: str) -> DatabaseLease:
+    def _lease(self, id: str) -> AbstractAsyncContextManager[DatabaseLease]:
         _check_text("A conversation's id", id)
-        return DatabaseLease(
-            self._database,
-            self._exchange.claims,
-            self._tenant,
-            id,
-            seconds=self._seconds,
-            timeout=self._timeout,
-        )
+        lease = DatabaseLease(self._database, self._tenant, id, self._seconds)
+        return lease.held(self._exchange.leases)
+
+    async def _page(self, query: str, limit: int | None, offset: int) -> Sequence[Row]:
+        values = {
+            "tenant": escape(self._tenant),
+            "limit": _NO_LIMIT if limit is None else _check_count("limit", limit),
+            "offset": _check_count("offset", offset),
+        }
+        return await self._database.retry(lambda: self._database.query(query, values))
 
 
 def check_seconds(name: str, value: object) -> float:

@@ -49,13 +49,13 @@ def count_writes(database):
 
     def counting(method):
         def call(first, *rest, **options):
-            keys = rest[0].values() if isinstance(first, str) else [first.key]
+            keys = rest[0].values() if isinstance(first, str) else [first["key"]]
             writes.update({key for key in keys if isinstance(key, bytes)})
             return method(first, *rest, **options)
 
         return call
 
-    for name in "take", "append", "renew", "release", "change":
+    for name in "take", "append", "release", "change":
         setattr(database, name, counting(getattr(database, name)))
     return writes
 

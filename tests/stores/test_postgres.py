@@ -128,7 +128,9 @@ async def test_an_outage_past_the_timeout_ends_the_run_and_nothing_is_paid_twice
 async def test_a_server_that_stops_answering_times_out(schema):
     name = uuid.uuid4().hex
     async with PostgresStore(make_conninfo(schema.url, application_name=name), timeout=1) as store:
-        await say(store, "c")
+        async with schema.open() as writer:  # a slow run would open a second connection
+            await say(writer, "c")
+        await store.load("c")
         [(pid,)] = schema.sql(f"SELECT pid FROM pg_stat_activity WHERE application_name = '{name}'")
         os.kill(pid, signal.SIGSTOP)
         try:

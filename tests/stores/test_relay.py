@@ -9,7 +9,15 @@ from datetime import UTC, datetime
 import pytest
 from psycopg_pool import AsyncConnectionPool
 
-from agentloop import Agent, RunInterrupted, StoreError, UserMessage, summarize_history
+from agentloop import (
+    Agent,
+    Conversation,
+    RunInterrupted,
+    StoreError,
+    UserMessage,
+    summarize_history,
+    tool,
+)
 from agentloop.stores import PostgresStore, SQLiteStore, _relay_sql
 from agentloop.stores._database import Outage
 from agentloop.stores._postgres_pools import OwnPool
@@ -286,3 +294,28 @@ async def test_the_command_line_reads_cancelled_and_rewound_conversations(file):
     assert re.fullmatch("(?s).*Gave up(?!.*Second).*rewound.*", shown()) and failures()
     await conversation.rewind(0)
     assert "First" not in shown() and not failures()
+
+
+async def test_a_step_costs_two_writes_and_one_check_of_the_lease(store, statements, monkeypatch):
+    monkeypatch.setattr("agentloop.stores._poller.PUBLISH_SECONDS", 1000)
+    await say(store, "tables")
+    counts = []
+    for steps in 0, 2:
+        statements.clear()
+        model = ScriptedModel([*(call("work", n=n) for n in range(steps)), "Done."])
+        agent = Agent(model, tools=[tool(lambda n: n, name="work")])
+        await agent.conversation(id=str(steps), store=store).run("Go")
+        counts.append(len(statements))
+    assert counts == [7, 13]
+
+
+async def test_a_message_sent_between_two_steps_reaches_the_next_one(store, other):
+    class Steered(Conversation):
+        async def _handle_continue_conversation(self, reply, tool_result_message=None):
+            if tool_result_message:
+                assert await agent.conversation(id="c", store=other).send("More")
+            return await super()._handle_continue_conversation(reply, tool_result_message)
+
+    agent = Agent(model := ScriptedModel([call("work"), "Done."]), tools=[playing("ok")])
+    await Steered(agent, id="c", store=store).run("Go")
+    assert model.calls[1].messages[-1] == UserMessage("More")
