@@ -166,7 +166,7 @@ class ToolExecutor:
         if invocation.interrupted:
             return outcomes.interrupted(call, tool), True
         if invocation.timed_out:
-            error = TimeoutError(f"no result after {tool.timeout:g} s. It may have taken effect.")
+            error = TimeoutError(f"no result after {tool.timeout:g} s. It {outcomes.MAY_HAVE_RUN}.")
             verdict = self.errors._classify_timeout(error, tool.name, call.arguments)
             advice = "If it needs longer, raise its tool(timeout=)."
             failure = replace(_failure_from(tool, error, verdict), advice=advice)
@@ -190,7 +190,9 @@ class ToolExecutor:
         now = self.loop.time()
         delay = failure.retry_after or 0
         if used >= self.errors.tries:
-            return _make_unfixable(failure, f"it still failed on try {used} of {self.errors.tries}")
+            return _make_unfixable(
+                failure, f"{outcomes.OUT_OF_TRIES} {used} of {self.errors.tries}"
+            )
         if delay > MAX_WAIT:
             return _make_unfixable(failure, f"its retry delay, {delay:g} s, is over {MAX_WAIT} s")
         if delay and now + delay > self.deadline:
@@ -235,10 +237,10 @@ def _mark_if_unknown(tool: Tool, outcome: ToolFinished, may_have_run: bool) -> T
     failure, once = outcome.error, tool.idempotent is False
     if not (once and may_have_run and failure) or failure.severity is Severity.UNFIXABLE:
         return outcome
-    why = "the call may have taken effect, and the tool is declared idempotent=False"
+    why = f"the call {outcomes.MAY_HAVE_RUN}, and the tool is declared idempotent=False"
     unknown = replace(
         _make_unfixable(failure, why),
-        message=f"{failure.message}\nThe call may have taken effect. Do not repeat it.",
+        message=f"{failure.message}\nThe call {outcomes.MAY_HAVE_RUN}. Do not repeat it.",
         advice="Find out whether it took effect, then call resume().",
     )
     return outcomes.failed(outcome.call, unknown)

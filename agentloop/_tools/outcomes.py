@@ -11,7 +11,7 @@ from agentloop import _log
 from agentloop._redaction import redact_advice
 from agentloop._tools.result_content import json_value, result_content
 from agentloop._tools.tool import NAME, Tool
-from agentloop._types.content import WithArtifact, clip
+from agentloop._types.content import WithArtifact, clip, text_of
 from agentloop._types.events import ToolFinished
 from agentloop._types.messages import ToolCall, ToolResult
 from agentloop._types.severity import Severity
@@ -20,9 +20,11 @@ from agentloop._types.stops import Failure
 MAX_ARTIFACT_CHARS = 2_000_000
 DENIED, SKIPPED = "Denied", "Skipped"
 TEMPORARY = "This error is temporary. Call {} again now, unless repeating it could do harm."
+# A stored failure keeps these two facts only as words, so changing either changes the format.
+MAY_HAVE_RUN, OUT_OF_TRIES = "may have taken effect", "it still failed on try"
 _OUTCOME_UNKNOWN = (
     "this call was stopped before it reported back, so its outcome is unknown. "
-    "It may have taken effect: check before repeating it."
+    f"It {MAY_HAVE_RUN}: check before repeating it."
 )
 _LIKELY_BUGS = KeyError, IndexError, AttributeError, NameError, TypeError, AssertionError
 
@@ -176,3 +178,24 @@ def _error_without_verdict(call: ToolCall, error_type: str, text: str) -> ToolFi
         tool_call_id=call.id, tool=call.name, content=content, is_error=True, error_type=error_type
     )
     return ToolFinished(call=call, result=result)
+
+
+def was_transient(failure: Failure) -> bool:
+    """Also if the executor has since made it unfixable, which adds a reason to its rule."""
+    return (
+        failure.severity is Severity.TRANSIENT
+        or failure.retry_after is not None  # an open circuit has one too
+        or any(f"; {why}" in failure.rule for why in (OUT_OF_TRIES, f"the call {MAY_HAVE_RUN}"))
+    )
+
+
+def is_unknown(result: ToolResult) -> bool:
+    return result.is_error and (
+        result.error_type in ("Interrupted", "Unanswered")
+        or MAY_HAVE_RUN in text_of(result.content)
+    )
+
+
+def did_not_run(result: ToolResult) -> bool:
+    not_started = DENIED, SKIPPED, "UnknownTool", "InvalidArguments", "CircuitOpen"
+    return result.error_type in not_started and not is_unknown(result)

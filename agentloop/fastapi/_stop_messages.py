@@ -3,11 +3,10 @@
 A message says what happened, whether trying again may help, and what became of the tool calls.
 """
 
-import re
 from collections.abc import Sequence
 
 from agentloop._loop.history import RunRecord
-from agentloop._types.content import text_of
+from agentloop._tools.outcomes import did_not_run, is_unknown, was_transient
 from agentloop._types.exceptions import (
     AgentLoopError,
     ModelError,
@@ -25,7 +24,6 @@ from agentloop._types.messages import (
     ToolResultMessage,
     UserMessage,
 )
-from agentloop._types.severity import Severity
 from agentloop._types.stops import Failure, StopReason
 
 _LATER = "Trying again later may help."
@@ -58,16 +56,11 @@ _BY_EXCEPTION: dict[type[Exception], str] = {
 }
 RUN_FAILURES = RunStopped, ModelError, *_BY_EXCEPTION
 
-# The executor's own words, which are all that a stored failure keeps of these two facts.
-_WAS_TRANSIENT = re.compile(r"; (it still failed on try|the call may have taken effect)")
-_OUTCOME_UNKNOWN = "may have taken effect"
-_DID_NOT_RUN = "Denied", "Skipped", "UnknownTool", "InvalidArguments", "CircuitOpen"
-
 
 def stop_message(reason: StopReason, failure: Failure | None, messages: Sequence[Message]) -> str:
     if failure and failure.error_type == "Interrupted":
         return _with_effects(_BY_EXCEPTION[RunInterrupted], messages)
-    if failure and _is_temporary(failure):
+    if failure and was_transient(failure):
         return _with_effects(_UNAVAILABLE, messages)
     return _with_effects(_BY_STOP_REASON[reason], messages)
 
@@ -110,25 +103,6 @@ def calls_in(messages: Sequence[Message]) -> list[tuple[ToolCall, ToolResult | N
     return [(call, results.get(call.id)) for reply in replies for call in reply.tool_calls]
 
 
-def did_not_run(result: ToolResult) -> bool:
-    return result.error_type in _DID_NOT_RUN and not _outcome_is_unknown(result)
-
-
-def _is_temporary(failure: Failure) -> bool:
-    return (
-        failure.severity is Severity.TRANSIENT
-        or failure.retry_after is not None  # an open circuit has one too
-        or bool(_WAS_TRANSIENT.search(failure.rule))
-    )
-
-
-def _outcome_is_unknown(result: ToolResult) -> bool:
-    return result.is_error and (
-        result.error_type in ("Interrupted", "Unanswered")
-        or _OUTCOME_UNKNOWN in text_of(result.content)
-    )
-
-
 def _with_effects(text: str, messages: Sequence[Message], *, died: bool = False) -> str:
     """Add what became of the calls since the user's last message."""
     prompts = [i for i, m in enumerate(messages) if isinstance(m, UserMessage) and not m.internal]
@@ -136,11 +110,11 @@ def _with_effects(text: str, messages: Sequence[Message], *, died: bool = False)
         return text
     calls = calls_in(messages[prompts[-1] :])
     # A held call with no result may be waiting, or may have been running when its worker died.
-    if any(_outcome_is_unknown(result) if result else died for _, result in calls):
+    if any(is_unknown(result) if result else died for _, result in calls):
         return f"{text} An action may have taken effect, so check before you repeat it."
     ran = [result for _, result in calls if result and not did_not_run(result)]
-    if any(not result.is_error for result in ran):
-        return f"{text} What was already done has not been undone."
+    if any(not result.is_error for result in ran):  # a result does not say if its call only read
+        return f"{text} If anything was changed, it has not been undone."
     if ran:
         return f"{text} No action is known to have taken effect."
     return f"{text} No action was taken since your last message."

@@ -13,13 +13,14 @@ from agentloop._loop.opening import RunRequest
 from agentloop._loop.pending import Answers
 from agentloop._loop.records import encode, replay_async
 from agentloop._loop.relay import Relay, RelayingStore, relay_for
+from agentloop._tools.outcomes import did_not_run
 from agentloop._tools.tool import Tool, accepts_result
 from agentloop._types.content import Content, parts_of, text_of
 from agentloop._types.exceptions import ConversationBusy
 from agentloop._types.messages import UserMessage
 from agentloop._types.store import Lease, Store
 from agentloop.fastapi._problems import RequestRefused
-from agentloop.fastapi._stop_messages import calls_in, did_not_run
+from agentloop.fastapi._stop_messages import calls_in
 from agentloop.fastapi._turns import ChatTurn, digest, run_id_for, turns_of
 
 _CHANGED = 409, "conversation_changed", "This conversation has changed elsewhere. Reload it."
