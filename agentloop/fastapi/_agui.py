@@ -5,7 +5,7 @@ after a discarded attempt it sends a snapshot of the list without that attempt.
 """
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
 from starlette.background import BackgroundTask
@@ -87,9 +87,8 @@ class _AGUITranslator(Translator):
         """A client from before 1.0 declares no version, and rejects what it does not know."""
         self._reply: Json | None = None
         """This step's assistant message."""
-        self._open: Json | None = None
-        """The reply or the reasoning that is being streamed."""
-        self._pieces: list[str] = []
+        self._streamed: Json = {}
+        """The reply or the reasoning whose text was started last."""
 
     def begin(self, turns: Sequence[ChatTurn]) -> Chunks:
         yield {"type": "RUN_STARTED", **self._ids, "protocolVersion": _PROTOCOL_VERSION}
@@ -111,36 +110,25 @@ class _AGUITranslator(Translator):
         if len(messages) < held:
             yield self._snapshot()
 
-    def next_step(self) -> Chunks:
-        yield from self.close()
+    def end_step(self) -> Chunks:
         self._reply = None
+        return ()
 
-    def write(self, text: str, *, thinking: bool) -> Chunks:
+    def start_text(self, *, thinking: bool) -> Generator[Json, None, Json]:
         kind = "REASONING_MESSAGE" if thinking else "TEXT_MESSAGE"
-        reasoning = self._open if self._open is not self._reply else None
-        message = (reasoning or self._add("reasoning")) if thinking else self._current_reply()
-        id = message["id"]
-        if self._open is not message:
-            yield from self.close()
-            self._open = message
-            if thinking:
-                yield {"type": "REASONING_START", "messageId": id}
-            yield {"type": f"{kind}_START", "messageId": id, "role": message["role"]}
-        self._pieces.append(text)
-        yield {"type": f"{kind}_CONTENT", "messageId": id, "delta": text}
+        message = self._streamed = self._add("reasoning") if thinking else self._current_reply()
+        if thinking:
+            yield {"type": "REASONING_START", "messageId": message["id"]}
+        yield {"type": f"{kind}_START", "messageId": message["id"], "role": message["role"]}
+        return {"type": f"{kind}_CONTENT", "messageId": message["id"]}
 
-    def close(self) -> Chunks:
-        if message := self._open:
-            message["content"] = message.get("content", "") + "".join(self._pieces)
-            self._open, self._pieces = None, []
-            if message["role"] == "reasoning":
-                yield {"type": "REASONING_MESSAGE_END", "messageId": message["id"]}
-                yield {"type": "REASONING_END", "messageId": message["id"]}
-            else:
-                yield {"type": "TEXT_MESSAGE_END", "messageId": message["id"]}
+    def end_text(self, chunk: Json, text: str) -> Chunks:
+        self._streamed["content"] = self._streamed.get("content", "") + text
+        yield chunk | {"type": chunk["type"].replace("_CONTENT", "_END")}
+        if self._streamed["role"] == "reasoning":
+            yield chunk | {"type": "REASONING_END"}
 
     def discard(self) -> Chunks:
-        yield from self.close()
         if self._reply:
             self._messages = [m for m in self._messages if m is not self._reply]
             self._reply = None
@@ -194,7 +182,6 @@ class _AGUITranslator(Translator):
         yield finished
 
     def fail(self, problem: Problem) -> Chunks:
-        yield from self.close()
         yield {"type": "RUN_ERROR", "message": error_text(problem), "code": problem["code"]}
 
     def _add(self, role: str, **fields: object) -> Json:

@@ -87,12 +87,6 @@ def json_text(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _history(turns: Iterable[tuple[str, str]]) -> tuple[Message, ...]:
-    kinds: dict[str, type[UserMessage | AssistantMessage]]
-    kinds = {"user": UserMessage, "assistant": AssistantMessage}
-    return tuple(kinds[role](text) for role, text in turns if role in kinds and text.strip())
-
-
 class ChatMessage(BaseModel):
     """An earlier message. Any other field is ignored."""
 
@@ -112,7 +106,11 @@ class ChatRequest(LimitedBody):
     @property
     def history(self) -> tuple[Message, ...]:
         """The earlier messages, to pass to `agent.run` or `agent.stream`."""
-        return _history((turn.role, turn.content) for turn in self.turns)
+        return tuple(
+            UserMessage(turn.content) if turn.role == "user" else AssistantMessage(turn.content)
+            for turn in self.turns
+            if turn.content.strip()
+        )
 
     def _check(self) -> None:
         self._check_text_length([self.prompt, *(turn.content for turn in self.turns)])

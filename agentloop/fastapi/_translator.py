@@ -5,7 +5,9 @@ first sent the stored part of the last turn that it lacks, and then only what is
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, TypeAlias
 
 from agentloop._loop.follower import Follower, followed
@@ -35,6 +37,18 @@ Json: TypeAlias = dict[str, Any]
 Chunks: TypeAlias = Iterable[Json]
 
 
+@dataclass(slots=True)
+class _Streaming:
+    """The text or reasoning that is being streamed."""
+
+    thinking: bool
+    chunk: Json
+    """Each of its deltas is this chunk with a `delta`."""
+    start: str
+    """The JSON of such a chunk, up to the delta's value."""
+    pieces: list[str] = field(default_factory=list)
+
+
 class Translator(ABC):
     """Turns one run's events into a protocol's chunks."""
 
@@ -51,6 +65,7 @@ class Translator(ABC):
         self._continues = continues
         self._step = self._stored_step = 0
         self._stored_calls: set[str] | None = None
+        self._open: _Streaming | None = None
 
     def catch_up(self, turn: ChatTurn, stored_step: int) -> Chunks:
         """Send what the client lacks of a turn. The run's steps up to `stored_step` are in it."""
@@ -65,7 +80,7 @@ class Translator(ABC):
         held = [i for i, r in enumerate(replies) for c in r.tool_calls if c.id in self.announced]
         for index, reply in enumerate(replies):
             if index > max(held, default=-1):
-                yield from self.next_step()
+                yield from self._next_step()
                 yield from self._delta(reply.thinking, thinking=True)
                 yield from self._delta(reply.text, thinking=False)
             yield from self._cite(reply.citations)
@@ -82,12 +97,13 @@ class Translator(ABC):
         new = self._step > self._stored_step
         match event:
             case StepStarted() if new:
-                yield from self.next_step()
+                yield from self._next_step()
             case TextDelta(text) | ThinkingDelta(text) if new:
                 yield from self._delta(text, thinking=isinstance(event, ThinkingDelta))
             case PartialOutput(value) if new and "output" in self.shown:
                 yield from self.partial_output(value)
             case Discarded() if new:
+                yield from self.close()
                 yield from self.discard()
             # An external call is announced once it is pending, since the client then runs it.
             case ToolStarted(call) if not call.external and (new or self._is_current(call)):
@@ -100,6 +116,18 @@ class Translator(ABC):
             case RunFinished(run):
                 yield from self._finish(run)
 
+    def continue_text(self, text: str) -> str | None:
+        """The JSON that `translate` would give for a `TextDelta` in the middle of a text."""
+        if not (part := self._open) or part.thinking or not text:
+            return None
+        part.pieces.append(text)
+        return f"{part.start}{to_json(text)}}}"
+
+    def close(self) -> Chunks:
+        if part := self._open:
+            self._open = None
+            yield from self.end_text(part.chunk, "".join(part.pieces))
+
     def stopped(self, run: RunResult[Any]) -> Problem:
         return problem_for(RunStopped(run.stop_reason, run.error), self.shown, run.messages)
 
@@ -110,7 +138,16 @@ class Translator(ABC):
 
     def _delta(self, text: str, *, thinking: bool) -> Chunks:
         if text and (not thinking or "thinking" in self.shown):
-            yield from self.write(text, thinking=thinking)
+            if not (part := self._open) or part.thinking != thinking:
+                yield from self.close()
+                chunk = yield from self.start_text(thinking=thinking)
+                part = self._open = _Streaming(thinking, chunk, f'{to_json(chunk)[:-1]},"delta":')
+            part.pieces.append(text)
+            yield {**part.chunk, "delta": text}
+
+    def _next_step(self) -> Chunks:
+        yield from self.close()
+        yield from self.end_step()
 
     def _announce(self, call: ToolCall) -> Chunks:
         yield from self.close()
@@ -138,7 +175,7 @@ class Translator(ABC):
         unsent = self._stored_calls is None and not self._step and run.text != self.last_text
         answered = run.stop_reason is StopReason.COMPLETED
         if unsent and answered and isinstance(run.messages[-1], AssistantMessage):
-            yield from self.next_step()
+            yield from self._next_step()
             yield from self._delta(run.text, thinking=False)
         yield from self.close()
         yield from self._cite(run.citations)
@@ -159,14 +196,15 @@ class Translator(ABC):
         """Take back the text that the client holds after its last call, which may be cut short."""
 
     @abstractmethod
-    def next_step(self) -> Chunks: ...
+    def end_step(self) -> Chunks: ...
 
     @abstractmethod
-    def write(self, text: str, *, thinking: bool) -> Chunks: ...
+    def start_text(self, *, thinking: bool) -> Generator[Json, None, Json]:
+        """Returns the fields that the text's deltas share."""
 
     @abstractmethod
-    def close(self) -> Chunks:
-        """End the text or reasoning that is being streamed."""
+    def end_text(self, chunk: Json, text: str) -> Chunks:
+        """`chunk` is what `start_text` returned."""
 
     @abstractmethod
     def discard(self) -> Chunks: ...
@@ -213,16 +251,18 @@ class FrontEndResponse(RunResponse):
         return followed(events)[1] is not None
 
     def _encode(self, event: Event) -> str:
+        if type(event) is TextDelta and (data := self._translator.continue_text(event.text)):
+            return f"data: {data}\n\n"
         return self._frames(self._translator.translate(event))
 
     def _encode_problem(self, problem: Problem) -> str:
-        return self._frames(self._translator.fail(problem))
+        return self._frames(chain(self._translator.close(), self._translator.fail(problem)))
 
     def _frames(self, chunks: Chunks) -> str:
         # Each is encoded as it is made, because a snapshot shares the translator's list.
-        parts = (chunks,) if self._begun else (self._begin(), chunks)
+        chunks = chunks if self._begun else chain(self._begin(), chunks)
         self._begun = True
-        return "".join([f"data: {to_json(chunk)}\n\n" for part in parts for chunk in part])
+        return "".join([f"data: {to_json(chunk)}\n\n" for chunk in chunks])
 
     def _begin(self) -> Iterator[Json]:
         history, run_id = followed(self._events)

@@ -1,7 +1,8 @@
 """A run's events as the Vercel AI SDK's UI message stream."""
 
+import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -112,9 +113,7 @@ class _VercelTranslator(Translator):
         super().__init__(shown, continues=reply is not None or body is None)
         self._sdk = sdk
         self._in_step = reply is not None
-        self._open: tuple[str, str] | None = None
-        """The kind and id of the part that is being streamed."""
-        self._count = 0
+        self._part_ids = itertools.count(1)
         self._approvals, self._results = (body.approvals, body.results) if body else ({}, {})
         self._asked: set[str] = set()
         """The calls that the client holds an approval request for."""
@@ -139,33 +138,25 @@ class _VercelTranslator(Translator):
             self.cited -= {part.url for part in step}
             yield from self.discard()
 
-    def next_step(self) -> Chunks:
-        yield from self.close()
+    def end_step(self) -> Chunks:
         if self._in_step:
             self._in_step = False
             yield {"type": "finish-step"}
 
-    def write(self, text: str, *, thinking: bool) -> Chunks:
-        kind = "reasoning" if thinking else "text"
-        if not self._open or self._open[0] != kind:
-            yield from self.close()
-            yield from self._enter_step()
-            self._count += 1
-            self._open = kind, str(self._count)
-            yield {"type": f"{kind}-start", "id": self._open[1]}
-        yield {"type": f"{kind}-delta", "id": self._open[1], "delta": text}
+    def start_text(self, *, thinking: bool) -> Generator[Json, None, Json]:
+        kind, id = "reasoning" if thinking else "text", str(next(self._part_ids))
+        yield from self._enter_step()
+        yield {"type": f"{kind}-start", "id": id}
+        return {"type": f"{kind}-delta", "id": id}
 
-    def close(self) -> Chunks:
-        if part := self._open:
-            self._open = None
-            yield {"type": f"{part[0]}-end", "id": part[1]}
+    def end_text(self, chunk: Json, text: str) -> Chunks:
+        yield chunk | {"type": chunk["type"].replace("-delta", "-end")}
 
     def discard(self) -> Chunks:
-        yield from self.close()
-        if self._in_step:
-            yield (
-                {"type": "reset-step"} if self._sdk > 6 else {"type": "data-discarded", "data": {}}
-            )
+        if self._in_step and self._sdk > 6:
+            yield {"type": "reset-step"}
+        elif self._in_step:
+            yield {"type": "data-discarded", "data": {}}
 
     def call(self, call: ToolCall, *, pending: bool) -> Chunks:
         yield from self._enter_step()
@@ -225,12 +216,11 @@ class _VercelTranslator(Translator):
             if call.id in self._approvals and call.id in self.announced:  # it was out of turn
                 yield from self._ask(call)
         yield from self.hand_out(run.pending)
-        yield from self.next_step()
+        yield from self.end_step()
         reason = _FINISH_REASONS[run.stop_reason]
         yield {"type": "finish", "finishReason": reason, "messageMetadata": metadata}
 
     def fail(self, problem: Problem) -> Chunks:
-        yield from self.close()
         reason = "interrupted" if problem["code"] == "run_interrupted" else "failed"
         metadata = {"stop_reason": reason, "message": problem.get("message") or error_text(problem)}
         yield {"type": "message-metadata", "messageMetadata": metadata}

@@ -94,19 +94,16 @@ class Spans:
         ):
             if self._shows_content(span):
                 _set(span, _content.of_request(args))
-            began = time.perf_counter()
             try:
-                reply = await proceed(args)
-            except BaseException as error:
-                usage = Usage()
-                if isinstance(error, ModelError):  # what failed may still have been billed
-                    usage = error.usage
-                    _set(span, _attributes.of_model_error(error))
-                self._measure(labels, began, usage, {"error.type": _type_of(error)})
+                with _timed(self._duration, dict(labels)):
+                    reply = await proceed(args)
+            except ModelError as error:  # what failed may still have been billed
+                _set(span, _attributes.of_model_error(error))
+                self._count_tokens(labels, error.usage)
                 raise
             finally:
                 _set(span, _attributes.of_response(details))
-            self._measure(labels, began, reply.usage, {})
+            self._count_tokens(labels, reply.usage)
             _set(span, _attributes.of_reply(reply))
             if self._shows_content(span):
                 _set(span, _content.of_reply(reply))
@@ -166,8 +163,7 @@ class Spans:
     def _shows_content(self, span: Span) -> bool:
         return self._content and span.is_recording()
 
-    def _measure(self, labels: Attributes, began: float, usage: Usage, outcome: Attributes) -> None:
-        self._duration.record(time.perf_counter() - began, labels | outcome)
+    def _count_tokens(self, labels: Attributes, usage: Usage) -> None:
         if usage.total_tokens:
             self._tokens.record(usage.input_tokens, labels | {"gen_ai.token.type": "input"})
             self._tokens.record(usage.output_tokens, labels | {"gen_ai.token.type": "output"})
