@@ -19,6 +19,8 @@ _HOLDERS: dict[str, tuple[str, ...]] = {
     "kwargs": ("error",),
     "last_attempt": ("_exception",),
 }
+_HOLDER_NAMES = frozenset(_HOLDERS)
+_members_of = vars(BaseExceptionGroup)["exceptions"].__get__  # a subclass may override it
 _RUNNERS = {"agentloop", "anyio", "backoff", "opentelemetry", "stamina", "tenacity", "wrapt"}
 
 
@@ -26,11 +28,11 @@ def members(exc: BaseException, limit: int = MAX_EXCEPTIONS) -> list[BaseExcepti
     """The members of an exception group. Any other exception has none."""
     if not issubclass(type(exc), BaseExceptionGroup):
         return []
-    return list(vars(BaseExceptionGroup)["exceptions"].__get__(exc)[:limit])
+    return list(_members_of(exc)[:limit])
 
 
 def links(
-    exc: BaseException, *, raised: BaseException | None = None, contexts: int = MAX_CONTEXTS
+    exc: BaseException, contexts: int = MAX_CONTEXTS, raised: BaseException | None = None
 ) -> Iterator[BaseException]:
     """The exception and what it wraps or quotes, outermost first, each once.
 
@@ -53,10 +55,10 @@ def links(
 
 
 def _wrapped(exc: BaseException) -> BaseException | None:
-    if issubclass(type(cause := exc.__cause__), BaseException):
+    if (cause := exc.__cause__) is not None and issubclass(type(cause), BaseException):
         return cause
-    held = list(exc.args[:4])
-    if not _HOLDERS.keys().isdisjoint(fields := exc.__dict__):
+    held = [*exc.args[:4]]
+    if (fields := exc.__dict__) and not _HOLDER_NAMES.isdisjoint(fields):
         held += [read(fields, name, *path) for name, path in _HOLDERS.items() if name in fields]
         held += fields["errors"][:1] if type(fields.get("errors")) in (list, tuple) else ()
     for each in held:

@@ -4,7 +4,7 @@ import errno
 import os
 import sys
 from collections.abc import Iterator
-from http.client import responses as reason_phrases
+from http import HTTPStatus
 
 from agentloop._taxonomy import libraries, responses
 from agentloop._taxonomy.safe_access import (
@@ -114,10 +114,8 @@ def _response(seen: Evidence) -> Iterator[Sign]:
     if is_raised_here:
         seen.is_library = False
         detail = read(exc, "detail") or read(exc, "description") or read(exc, "text")
-        is_default = detail in (
-            reason_phrases.get(seen.status or 0),
-            read(type(exc), "description"),
-        )
+        phrase = read(call_or_none(HTTPStatus, seen.status), "phrase")
+        is_default = detail in (phrase, read(type(exc), "description"))
         seen.message = seen.text = "" if is_default else ends(message(detail), MAX_TEXT_CHARS // 2)
     else:
         has_response = len(responses.holders(exc)) > 1 or bool(headers)

@@ -45,8 +45,12 @@ _REWRITES = {
     r"[`\"*]|(?<!\w)'|'(?!\w)": "",
 }
 # The few words on either side of a subject that can be about it.
-_BEFORE = r"(\b((out|all) of|(?!(for|of|in|on|with|from|as|by) )[\w']+) ){0,5}$"
-_AFTER = r"(:? (?!but |and )[^\s.,;:{}]+(\.\w+)*(?![\w:])){0,7}"
+_BEFORE = r"(\b((out|all) of|(?!(for|of|in|on|with|from|as|by) )[\w']++) ){0,5}$"
+# A word before a colon ends the clause. It is left out if it labels a value: "expired: false".
+_AFTER = (
+    r"(:? (?!but |and )[^\s.,;:{}]+(\.\w+)*(?![\w:])){0,7}"
+    r"( [a-z]+(?=:(?! ?(false|none|null|0)\b)))?"
+)
 
 
 class Match(NamedTuple):
@@ -113,19 +117,30 @@ def plain(text: str) -> str:
 
 def quotes(words: str, wording: str) -> Iterator[str]:
     """The places where plain words hold any phrase of the wording."""
-    for line in wording.splitlines():
-        subject, _, condition = line.strip().partition(" ~ ")
+    any_simple, lines = _phrases(wording)
+    has_simple = any_simple.search(words)  # one scan instead of one for each line
+    for subject, condition in lines:
+        if not (condition or has_simple):
+            continue
         for found in islice(_compiled(subject).finditer(words), 6):
             if not condition:
                 yield found[0]
                 continue
-            before = regex(_BEFORE).search(words[: found.start()][-80:])
+            before = regex(_BEFORE).search(words[max(found.start() - 80, 0) : found.start()])
             after = regex(_AFTER).match(words, found.end())
             assert before and after  # both match the empty string
             clause, at = f"{before[0]}IT{after[0]}", len(before[0])
             for state in _compiled(condition).finditer(clause):
                 quote = clause[min(at, state.start()) : max(at + 2, state.end())]
                 yield quote.replace("IT", found[0])
+
+
+@cache
+def _phrases(wording: str) -> tuple[re.Pattern[str], list[tuple[str, str]]]:
+    """A pattern for all the lines that have no condition, and each line's subject and condition."""
+    lines = [line.strip().partition(" ~ ")[::2] for line in wording.splitlines()]
+    simple = "\n".join(subject for subject, condition in lines if not condition)
+    return _compiled(simple or "(?!)"), lines
 
 
 @cache

@@ -4,9 +4,10 @@ import copy
 import inspect
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice, zip_longest
+from itertools import islice, repeat, zip_longest
 from typing import Any, TypeVar
 
 from agentloop import _log
@@ -20,6 +21,8 @@ from agentloop._types.exceptions import FixableError, TransientError, UnfixableE
 from agentloop._types.severity import Severity, Verdict
 
 Classifier = TypeVar("Classifier", bound=Callable[[ErrorFacts], Severity | None])
+_Chain = tuple[BaseException, list[BaseException]]
+"""What a tool, or a member of its group, raised, and the links that are judged with it."""
 
 MAX_MEMBERS = 6
 """How many members of a group the classifiers and the built-in rules judge."""
@@ -164,38 +167,46 @@ class ErrorRegistry:
         self, exc: BaseException, tool: str | None, arguments: Mapping[str, Any] | None
     ) -> Iterator[Verdict]:
         """One verdict for a plain chain, or one for each member where it leads to a group."""
-        rules: dict[type, list[_Rule]] = {}
+        classes: dict[type, tuple[list[_Rule], bool, bool]] = {}
         # The chains that no registered rule matches, by the class and status of their cause.
-        unmatched: dict[object, list[tuple[BaseException, list[BaseException]]]] = {}
-        waiting: list[tuple[BaseException, list[BaseException]]] = [(exc, [])]
+        unmatched: defaultdict[object, list[_Chain]] = defaultdict(list)
+        waiting: list[_Chain] = [(exc, [])]
         visited, matched, room = set[int](), set[int](), MAX_EXCEPTIONS
         for outermost, around in waiting:  # the list grows as groups are opened
-            if id(outermost) in visited or room <= 0:
+            if room <= 0:
+                break
+            if id(outermost) in visited:
                 continue
             visited.add(id(outermost))
             is_early, chain = len(visited) <= MAX_MEMBERS, around[:4]
-            for link in links(outermost, contexts=MAX_CONTEXTS if is_early else 0):
+            for link in links(outermost, MAX_CONTEXTS if is_early else 0):
                 room -= 1
-                if (kind := type(link)) not in rules:
+                if (kind := type(link)) not in classes:
                     room -= 10  # looking a class up costs about as much as ten links
-                    rules[kind] = self._rules_for(kind, tool)
-                if rules[kind] and (rule := _first_that_holds(rules[kind], link)):
+                    is_group = issubclass(kind, BaseExceptionGroup)
+                    classes[kind] = (
+                        self._rules_for(kind, tool),
+                        is_group,
+                        hasattr(kind, RELAYS_TEXT),
+                    )
+                rules, is_group, is_relayed = classes[kind]
+                if rules and (rule := _first_that_holds(rules, link)):
                     if is_early or id(rule) not in matched:
                         yield _verdict_of(rule, link)
                     matched.add(id(rule))
                     break
-                if issubclass(kind, BaseExceptionGroup):
+                if is_group:
                     # What wraps a group may be all that knows which host its members failed on.
-                    group = members(link, MAX_EXCEPTIONS - len(waiting))
-                    waiting += [(member, chain) for member in group]
+                    waiting += zip(members(link, MAX_EXCEPTIONS - len(waiting)), repeat(chain))
                     break
                 chain.append(link)
-                if hasattr(kind, RELAYS_TEXT):
-                    unmatched.setdefault(kind, []).append((outermost, [link]))
+                if is_relayed:
+                    unmatched[kind].append((outermost, [link]))
                     break
             else:
-                key = kind, call_or_none(_rough_code, link)
-                unmatched.setdefault(key, []).append((outermost, chain))
+                alike = unmatched[kind, call_or_none(_rough_code, link)]
+                if len(alike) < MAX_MEMBERS:
+                    alike.append((outermost, chain))
         # One of each kind comes first, so that thousands of like members cannot hide another.
         in_turn = (each for row in zip_longest(*unmatched.values()) for each in row if each)
         given, room = Arguments(arguments), MAX_CHAIN_CHARS
@@ -292,8 +303,12 @@ def _verdict_of(rule: _Rule, exc: BaseException) -> Verdict:
 def _rough_code(exc: BaseException) -> int | None:
     """A status or errno, where that is quick to read."""
     fields = exc.__dict__
-    code = getattr(fields.get("response"), "status_code", None) or fields.get("status")
-    code = code or fields.get("status_code") or (isinstance(exc, OSError) and exc.errno)
+    code = fields and (
+        getattr(fields.get("response"), "status_code", None)
+        or fields.get("status")
+        or fields.get("status_code")
+    )
+    code = code or (isinstance(exc, OSError) and exc.errno)
     return code if type(code) is int else None
 
 

@@ -135,3 +135,17 @@ def test_a_typo_inside_a_script_is_fixable(tmp_path):
 def test_a_bare_refusal_is_unfixable_only_if_the_model_chose_nothing(exc):
     assert severity(exc) == "unfixable"
     assert severity(exc, order_id=7) == "fixable"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("db credentials rejected: user=svc host=10.0.0.5", "unfixable"),
+        ("credentials rejected: 401", "unfixable"),
+        ("API key expired: see the dashboard", "unfixable"),
+        ("api key missing: ask an administrator", "unfixable"),
+        ("Cannot rotate it. API key k1 expired: false", "fixable"),
+    ],
+)
+def test_a_colon_may_follow_the_word_that_decides(text, expected):
+    assert verdict(RuntimeError(text), order_id=7).severity == expected
