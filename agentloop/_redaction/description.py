@@ -9,14 +9,7 @@ from agentloop._redaction.patterns import HIDDEN
 from agentloop._redaction.text import MAX_ERROR_CHARS, cap, redact, redact_advice
 from agentloop._taxonomy import responses
 from agentloop._taxonomy.chain import links, members
-from agentloop._taxonomy.safe_access import (
-    call_or_none,
-    message,
-    read,
-    regex,
-    stored,
-    string,
-)
+from agentloop._taxonomy.safe_access import call_or_none, ends, message, read, regex, stored, string
 from agentloop._types.exceptions import FixableError
 
 MAX_MEMBERS = 5
@@ -24,6 +17,8 @@ MAX_MEMBERS = 5
 MAX_GROUPS = 50
 """How many nested groups are opened to find those members."""
 
+_END_CHARS = 10_000
+"""The middle of a huge text is dropped early. Redaction reads less than this of each end."""
 _UNINFORMATIVE = (
     r"\s*|RetryError\[.{0,200}|(?:Connection error|Request timed out)\.?|<.{0,200} at 0x\w+>"
 )
@@ -95,19 +90,14 @@ def _type_name(exc: BaseException) -> str:
 
 def unredacted_message(exc: BaseException) -> str:
     """The exception's message, without the middle of a huge one."""
-    return _ends(message(exc))
-
-
-def _ends(text: str) -> str:
-    """Drop the middle of a huge text early. Redaction reads less than this of each end."""
-    return text if len(text) < 20_000 else f"{text[:10_000]} {text[-10_000:]}"
+    return ends(message(exc), _END_CHARS)
 
 
 def _output_or_body(exc: BaseException) -> tuple[str, str] | None:
     """A failed program's output or a 4xx response's body, if `str(exc)` leaves it out."""
     if stored(exc, "cmd") is not None:
-        output = _ends(string(stored(exc, "stderr"))).strip()
-        return "Output", output or _ends(string(stored(exc, "output")))
+        output = ends(string(stored(exc, "stderr")), _END_CHARS).strip()
+        return "Output", output or ends(string(stored(exc, "output")), _END_CHARS)
     if 400 <= (responses.status(exc) or 0) < 500 and (body := responses.body(exc)):
         is_page = regex(r"(?i)\s*<(!doctype|html)").match(body)
         sentences = regex(r'"([^"]{12,})"').findall(body)

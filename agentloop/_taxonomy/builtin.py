@@ -89,9 +89,8 @@ def _has_second_sign(match: Match, readings: Sequence[Reading], given: Arguments
 
 def _claims(seen: Evidence) -> Reading:
     """The application's own names, which are also read as words."""
-    return [*seen.claims, ("words", "message")] if seen.claims else [], plain(
-        type(seen.exc).__name__
-    )
+    signs = [*seen.claims, ("words", "message")] if seen.claims else []
+    return signs, plain(type(seen.exc).__name__)
 
 
 def _trusted(seen: Evidence, given: Arguments) -> Reading:

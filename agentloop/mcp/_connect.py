@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 import anyio
-import httpx2
 from mcp import types
 
 from agentloop import _log
@@ -17,10 +16,10 @@ from agentloop._redaction import describe
 from agentloop._tools.tool import ApprovalRule, Tool
 from agentloop._types.content import Content
 from agentloop.mcp._connection import McpConnection
+from agentloop.mcp._definitions import ToolSelection, idempotent_hint_of
 from agentloop.mcp._failures import ServerRefused, ServerUnavailable
-from agentloop.mcp._http import HttpConnector
+from agentloop.mcp._http import Auth, HttpConnector
 from agentloop.mcp._results import content_of
-from agentloop.mcp._selection import ToolSelection, idempotent_hint_of
 from agentloop.mcp._stdio import StdioConnector
 
 
@@ -29,7 +28,7 @@ async def connect(
     server: str | Sequence[str | os.PathLike[str]],
     *,
     headers: Mapping[str, str] | None = None,
-    auth: httpx2.Auth | None = None,
+    auth: Auth | None = None,
     env: Mapping[str, str] | None = None,
     cwd: str | os.PathLike[str] | None = None,
     prefix: str = "",
@@ -50,7 +49,7 @@ async def connect(
     Args:
         server: A command as a list of arguments, or the URL of a streamable HTTP server.
         headers: Sent with every request to a URL.
-        auth: Authenticates every request to a URL. Use it for credentials that expire.
+        auth: An `httpx2.Auth` for every request to a URL. Use it for credentials that expire.
         env: A command's environment. It inherits only basics such as PATH and HOME.
         cwd: A command's working directory.
         prefix: Prepended to each tool's name, so that two servers' names cannot clash.

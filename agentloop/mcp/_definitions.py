@@ -1,10 +1,14 @@
-"""Repairs the tool definitions in a server's listing, before the SDK validates them.
+"""From a server's listing to the tools to declare: repairs, selects and names them.
 
 The SDK rejects a whole listing if one tool in it is invalid. So each tool is rebuilt here from the
 fields that agentloop uses. One that cannot be used keeps its name, for `include` and `exclude`.
 """
 
+import hashlib
 import json
+import re
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +16,9 @@ from mcp import types
 from mcp.client import MCPMessage, SendNext
 
 from agentloop import _log
+from agentloop._tools.tool import NAME
 
+_MAX_PREFIX = 32
 _UNUSABLE = "agentloop/unusable"
 # The JSON Schema keywords that hold a schema or a list of schemas, and those that map names to them
 _SUBSCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not")
@@ -36,7 +42,7 @@ async def repair_listing(message: MCPMessage, send: SendNext) -> dict[str, Any]:
     return result | {"tools": tools}
 
 
-def why_unusable(tool: types.Tool) -> str | None:
+def _why_unusable(tool: types.Tool) -> str | None:
     return (tool.meta or {}).get(_UNUSABLE)
 
 
@@ -94,3 +100,77 @@ def _repair_schema(schema: Any) -> Any:
         elif value is not None or keyword in ("default", "const"):
             repaired[keyword] = _repair_schema(value) if keyword in _SUBSCHEMAS else value
     return repaired
+
+
+class ToolSelection:
+    def __init__(self, prefix: str, include: Iterable[str] | None, exclude: Iterable[str]) -> None:
+        if not isinstance(prefix, str) or (
+            prefix and not (NAME.fullmatch(prefix) and len(prefix) <= _MAX_PREFIX)
+        ):
+            raise ValueError(
+                f"The prefix {prefix!r} is not valid in a tool name. "
+                f"Use up to {_MAX_PREFIX} ASCII letters, "
+                "digits, '_' or '-', starting with a letter or '_'."
+            )
+        self._prefix = prefix if prefix[-1:] in ("", "_", "-") else f"{prefix}_"
+        self._include = None if include is None else _patterns("include", include)
+        self._exclude = _patterns("exclude", exclude)
+
+    def apply(self, listed: Iterable[types.Tool]) -> dict[str, types.Tool]:
+        """The tools to declare, by the name that the model sees."""
+        offered = {tool.name: tool for tool in listed}
+        for pattern in (*(self._include or ()), *self._exclude):
+            if any(_matches(name, [pattern]) for name in offered):
+                continue
+            # A misspelt exclusion would give the model the tool that it was meant to hide.
+            if pattern in (self._include or ()) or "*" not in pattern:
+                raise ValueError(
+                    f"The MCP server has no tool that matches {pattern!r}. include and exclude "
+                    f"take its own names, with no prefix: {sorted(offered)!r:.2000}"
+                )
+            _log.warning("mcp_exclusion_unused", pattern=pattern)
+        names = _provider_safe_names(
+            self._prefix, [name for name, tool in offered.items() if not _why_unusable(tool)]
+        )
+        selected = {}
+        for name, tool in offered.items():
+            is_included = self._include is None or _matches(name, self._include)
+            if not is_included or _matches(name, self._exclude):
+                continue
+            if reason := _why_unusable(tool):
+                _log.warning("mcp_tool_skipped", tool=name[:200], reason=reason)
+            else:
+                selected[names[name]] = tool
+        return selected
+
+
+def idempotent_hint_of(tool: types.Tool) -> bool | None:
+    """The server's hint. With no hint the result is None (unknown), not False."""
+    hints = tool.annotations
+    return None if hints is None else hints.read_only_hint or hints.idempotent_hint
+
+
+def _patterns(setting: str, given: Iterable[str]) -> list[str]:
+    patterns = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else None
+    if patterns is None or not all(isinstance(pattern, str) for pattern in patterns):
+        raise TypeError(f'{setting} must be a list of tool names: {setting}=["read_*", "search"].')
+    return patterns
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(re.fullmatch(re.escape(p).replace(r"\*", ".*"), name, re.DOTALL) for p in patterns)
+
+
+def _provider_safe_names(prefix: str, originals: Iterable[str]) -> dict[str, str]:
+    """Map each name to a valid one. Histories store these, so they must not depend on order."""
+    plain = {
+        name: re.sub(r"^(?![A-Za-z_])", "_", prefix + re.sub(r"[^A-Za-z0-9_-]", "_", name))
+        for name in originals
+    }
+    uses = Counter(plain.values())
+    return {
+        name: safe
+        if len(safe) <= 64 and (uses[safe] == 1 or safe == prefix + name)
+        else f"{safe[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+        for name, safe in plain.items()
+    }

@@ -6,7 +6,6 @@ whatever URL or path the model passed, it did not choose the server.
 
 from typing import Any
 
-import httpx2
 from mcp import ConnectionClosedError, MCPError, types
 from pydantic import ValidationError
 
@@ -19,6 +18,7 @@ from agentloop._types.exceptions import (
     UnfixableError,
 )
 from agentloop._types.severity import Severity, Verdict
+from agentloop.mcp._http import Response, status_error
 
 # These statuses are about one call's arguments, if the session is sound.
 _BAD_CALL = (400, 413, 422)
@@ -62,7 +62,7 @@ class ServerRefused(UnfixableError):
 
 
 def failure_of(
-    error: BaseException, server: str, response: httpx2.Response | None, *, in_call: bool
+    error: BaseException, server: str, response: Response | None, *, in_call: bool
 ) -> AgentLoopError:
     """`response` is the last one that the failed request got, over HTTP."""
     while isinstance(error, BaseExceptionGroup):
@@ -95,11 +95,11 @@ def failure_of(
 
 
 def _by_status(
-    error: BaseException, server: str, response: httpx2.Response, in_call: bool
+    error: BaseException, server: str, response: Response, in_call: bool
 ) -> AgentLoopError:
     status = response.status_code
     said = f"The MCP server {server} answered HTTP {status}"
-    cause = httpx2.HTTPStatusError(said, request=response.request, response=response)
+    cause = status_error(said, response)
     verdict = _built_in_verdict(cause)
     severity = verdict.severity if verdict else Severity.FIXABLE
     failure: ToolError | ServerUnavailable | ServerRefused
@@ -138,6 +138,6 @@ def _is_closed(error: BaseException) -> bool:
     )
 
 
-def _speaks_mcp(response: httpx2.Response) -> bool:
+def _speaks_mcp(response: Response) -> bool:
     kind: str = response.headers.get("content-type", "").lower()
     return kind.startswith(("application/json", "text/event-stream"))

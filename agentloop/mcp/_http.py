@@ -8,15 +8,20 @@ in that context lets the caller inspect the response and close the request.
 import json
 import re
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from contextvars import ContextVar
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import anyio
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
-from agentloop.mcp._reply_limits import MAX_REPLY_BYTES, is_event_stream, limit_body
+from agentloop.mcp._reply_limits import MAX_REPLY_BYTES, too_large
+
+MAX_ERROR_BODY_BYTES = 256 * 1024
+
+Auth: TypeAlias = httpx2.Auth
+Response: TypeAlias = httpx2.Response
 
 _scope: ContextVar["RequestScope | None"] = ContextVar("agentloop_mcp_scope", default=None)
 
@@ -77,7 +82,7 @@ class HttpConnector:
         http = _ScopedClient(
             headers=self._headers,
             auth=self._auth,
-            event_hooks={"response": [limit_body]},
+            event_hooks={"response": [_limit_body]},
             timeout=httpx2.Timeout(30, read=None),  # a call's own timeout bounds the wait
             # A full pool would block the notification that cancels a call.
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
@@ -106,7 +111,7 @@ class _ScopedClient(httpx2.AsyncClient):
             if not response.is_success:
                 await response.aread()  # the error rules need the body
         scope.response = response
-        if is_event_stream(response):
+        if _is_event_stream(response):
             response.stream = _CancellableStream(
                 cast(httpx2.AsyncByteStream, response.stream), scope
             )
@@ -130,6 +135,49 @@ class _CancellableStream(httpx2.AsyncByteStream):
 
     async def aclose(self) -> None:
         await self._stream.aclose()
+
+
+async def _limit_body(response: httpx2.Response) -> None:
+    """An httpx2 response hook that limits the body's size after decompression."""
+    if not (response.is_success and _is_event_stream(response)):
+        response.stream = _LimitedBody(response)
+        response.headers.pop("content-encoding", None)  # the new stream is already decoded
+
+
+def _is_event_stream(response: httpx2.Response) -> bool:
+    content_type: str = response.headers.get("content-type", "")
+    return content_type.lower().startswith("text/event-stream")
+
+
+class _LimitedBody(httpx2.AsyncByteStream):
+    def __init__(self, response: httpx2.Response) -> None:
+        self._source = httpx2.Response(
+            response.status_code,
+            headers=response.headers.copy(),
+            stream=response.stream,
+            request=response.request,
+        )
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        is_success = self._source.is_success
+        limit = MAX_REPLY_BYTES if is_success else MAX_ERROR_BODY_BYTES
+        body = bytearray()
+        async with aclosing(self._source.aiter_bytes()) as chunks:
+            async for chunk in chunks:
+                body += chunk
+                if len(body) > limit:
+                    # The SDK matches an error with no id to the request that it answers.
+                    body = bytearray(too_large(None).encode()) if is_success else body[:limit]
+                    break
+        yield bytes(body)
+
+    async def aclose(self) -> None:
+        await self._source.aclose()
+
+
+def status_error(message: str, response: httpx2.Response) -> Exception:
+    """The response as an exception that the error rules can read."""
+    return httpx2.HTTPStatusError(message, request=response.request, response=response)
 
 
 def _is_rpc_request(request: httpx2.Request) -> bool:

@@ -6,18 +6,14 @@ A reply that is too large is replaced by a JSON-RPC error, so that only its own 
 import codecs
 import json
 import re
-from collections.abc import AsyncIterator
-from contextlib import aclosing
 from typing import Any
 
-import httpx2
 from mcp import types
 
 from agentloop import _log
 
 MAX_REPLY_BYTES = 32 * 1024 * 1024
 """The SDK's default for an event, 1 MiB, is less than one screenshot."""
-MAX_ERROR_BODY_BYTES = 256 * 1024
 
 LINE_LIMITED_UTF_8 = "agentloop_mcp_utf_8"
 """UTF-8 with a limit on each line. The decoder is the SDK's only hook into a process's output."""
@@ -34,51 +30,13 @@ _ID_LAST = rb'\s*\{ ?(?:%b, ?)?"(?:result|error)".*, ?%b(?:, ?%b)? ?\}\s*' % (
 _END_BYTES = 200
 
 
-def _too_large(request_id: Any) -> str:
+def too_large(request_id: Any) -> str:
     message = (
         f"The reply was discarded, because it is over the {MAX_REPLY_BYTES:,} byte limit. "
         "The call may have taken effect. Ask for less data."
     )
     error = {"code": types.INTERNAL_ERROR, "message": message}
     return json.dumps({"jsonrpc": "2.0", "id": request_id, "error": error})
-
-
-async def limit_body(response: httpx2.Response) -> None:
-    """An httpx2 response hook that limits the body's size after decompression."""
-    if not (response.is_success and is_event_stream(response)):
-        response.stream = _LimitedBody(response)
-        response.headers.pop("content-encoding", None)  # the new stream is already decoded
-
-
-def is_event_stream(response: httpx2.Response) -> bool:
-    content_type: str = response.headers.get("content-type", "")
-    return content_type.lower().startswith("text/event-stream")
-
-
-class _LimitedBody(httpx2.AsyncByteStream):
-    def __init__(self, response: httpx2.Response) -> None:
-        self._source = httpx2.Response(
-            response.status_code,
-            headers=response.headers.copy(),
-            stream=response.stream,
-            request=response.request,
-        )
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        is_success = self._source.is_success
-        limit = MAX_REPLY_BYTES if is_success else MAX_ERROR_BODY_BYTES
-        body = bytearray()
-        async with aclosing(self._source.aiter_bytes()) as chunks:
-            async for chunk in chunks:
-                body += chunk
-                if len(body) > limit:
-                    # The SDK matches an error with no id to the request that it answers.
-                    body = bytearray(_too_large(None).encode()) if is_success else body[:limit]
-                    break
-        yield bytes(body)
-
-    async def aclose(self) -> None:
-        await self._source.aclose()
 
 
 class _LineDecoder(codecs.IncrementalDecoder):
@@ -116,7 +74,7 @@ class _LineDecoder(codecs.IncrementalDecoder):
         if found is None:
             return ""
         text = found[1].decode()
-        return _too_large(text.strip('"') if text.startswith('"') else int(text)) + "\n"
+        return too_large(text.strip('"') if text.startswith('"') else int(text)) + "\n"
 
 
 def _find_codec(name: str) -> codecs.CodecInfo | None:

@@ -1,18 +1,25 @@
-"""Encodes requests for Anthropic Messages."""
+"""The codec for Anthropic Messages."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from agentloop._providers.codecs import media, schemas
-from agentloop._providers.codecs.anthropic_reply import Decoder
+from agentloop._providers.codecs.decoder import (
+    ReplyBuilder,
+    ReplyDecoder,
+    count,
+    reported_cost,
+    string,
+)
 from agentloop._providers.codecs.history import (
     CONTINUE,
     AnsweredCall,
     EncodedHistory,
     EncodedMessage,
+    Ids,
     Items,
-    MessageEncoders,
     prompt_fillers,
 )
 from agentloop._providers.codecs.provider_state import ReplyPart
@@ -23,12 +30,13 @@ from agentloop._providers.codecs.request import (
     join_body,
     legal_name,
 )
-from agentloop._providers.json_bytes import dumps
-from agentloop._types.calls import CallArgs, ToolSpec
+from agentloop._providers.errors import AttemptError
+from agentloop._providers.json_bytes import dumps, loads_strictly
+from agentloop._types.calls import CallArgs, Reply, ToolSpec
 from agentloop._types.content import Content, Document, Image, Part
-from agentloop._types.messages import AssistantMessage
-
-__all__ = ["Decoder", "encode"]
+from agentloop._types.events import ThinkingDelta
+from agentloop._types.messages import AssistantMessage, FinishReason
+from agentloop._types.usage import Usage
 
 DEFAULT_MAX_TOKENS = 16_384
 _MAX_TOKENS_OF_ANY_MODEL = 4_096
@@ -42,6 +50,21 @@ _THINKS_BY_DEFAULT = re.compile(r"claude-[a-z]+-([5-9]|\d\d)\b")
 _SEARCH = dumps({"type": "web_search_20250305", "name": "web_search"})
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 
+_CUT_SHORT = {
+    "max_tokens": FinishReason.LENGTH,
+    "model_context_window_exceeded": FinishReason.LENGTH,
+    "refusal": FinishReason.REFUSAL,
+}
+_SEARCH_RESULT = "web_search_tool_result"
+_THINKING = ("thinking", "redacted_thinking")
+# For each type of delta: the field with its text, and the block's field that it extends.
+_EXTENDS = {
+    "text_delta": ("text", "text"),
+    "thinking_delta": ("thinking", "thinking"),
+    "signature_delta": ("signature", "signature"),
+    "input_json_delta": ("partial_json", "input"),
+}
+
 
 def encode(args: CallArgs, target: Target) -> EncodedRequest:
     # A search's citations cannot be combined with an enforced schema.
@@ -52,7 +75,7 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
     if target.search:
         tools = b",".join(filter(None, [tools, _SEARCH]))
     # Thinking is signed together with the instructions, the tools and every message before it.
-    history = EncodedHistory.of(args.messages, target, _ENCODERS, dumps(instructions) + tools)
+    history = _History.of(args.messages, target, dumps(instructions) + tools)
 
     # One mark caches the history. The one in `system` is shared by conversations.
     cache = {} if "cache_control" in target.dropped else {"cache_control": {"type": "ephemeral"}}
@@ -144,50 +167,190 @@ def _block(part: Part) -> dict[str, Any]:
     return block
 
 
-def _user(content: Content, target: Target) -> Items:
-    blocks = _blocks(content)
-    return [{"role": "user", "content": blocks}] if blocks else []
-
-
-def _assistant(
-    message: AssistantMessage, reply_parts: Sequence[ReplyPart], ids: Sequence[str], target: Target
-) -> Items:
-    blocks: Items = []
-    for kind, value, fields in reply_parts:
-        if kind == "opaque":
-            blocks.append(value)
-        elif kind == "call":
-            call = message.tool_calls[value]
-            name = legal_name(call.name)
-            blocks.append(
-                {"type": "tool_use", "id": ids[value], "name": name, "input": call.arguments}
-            )
-        elif value.strip():
-            blocks.append({"type": "text", "text": value, **fields})
-    return [{"role": "assistant", "content": blocks}]
-
-
-def _results(answers: Sequence[AnsweredCall], target: Target) -> Items:
-    blocks = []
-    for id, _, result in answers:
-        block: dict[str, Any] = {"type": "tool_result", "tool_use_id": id}
-        text = result.content
-        if content := (text if text.strip() else "") if isinstance(text, str) else _blocks(text):
-            block["content"] = content
-        if result.is_error:
-            block |= {
-                "content": content or result.error_type or "The call failed.",
-                "is_error": True,
-            }
-        blocks.append(block)
-    return [{"role": "user", "content": blocks}]
-
-
-_ENCODERS = MessageEncoders(
-    user=_user,
-    assistant=_assistant,
-    results=_results,
+class _History(EncodedHistory):
     # Merging two replies instead would put thinking after text.
-    fillers=prompt_fillers({"role": "user", "content": [{"type": "text", "text": CONTINUE}]}),
-    valid_id=re.compile(r"[A-Za-z0-9_-]+"),
-)
+    fillers = prompt_fillers({"role": "user", "content": [{"type": "text", "text": CONTINUE}]})
+    valid_id = re.compile(r"[A-Za-z0-9_-]+")
+
+    def user(self, content: Content) -> Items:
+        blocks = _blocks(content)
+        return [{"role": "user", "content": blocks}] if blocks else []
+
+    def assistant(self, message: AssistantMessage, parts: list[ReplyPart], ids: Ids) -> Items:
+        blocks: Items = []
+        for kind, value, fields in parts:
+            if kind == "opaque":
+                blocks.append(value)
+            elif kind == "call":
+                call = message.tool_calls[value]
+                name = legal_name(call.name)
+                blocks.append(
+                    {"type": "tool_use", "id": ids[value], "name": name, "input": call.arguments}
+                )
+            elif value.strip():
+                blocks.append({"type": "text", "text": value, **fields})
+        return [{"role": "assistant", "content": blocks}]
+
+    def results(self, answers: list[AnsweredCall]) -> Items:
+        blocks = []
+        for id, _, result in answers:
+            block: dict[str, Any] = {"type": "tool_result", "tool_use_id": id}
+            text = result.content
+            if (
+                content := (text if text.strip() else "")
+                if isinstance(text, str)
+                else _blocks(text)
+            ):
+                block["content"] = content
+            if result.is_error:
+                block |= {
+                    "content": content or result.error_type or "The call failed.",
+                    "is_error": True,
+                }
+            blocks.append(block)
+        return [{"role": "user", "content": blocks}]
+
+
+class Decoder(ReplyDecoder):
+    def __init__(self, target: Target, request: EncodedRequest) -> None:
+        super().__init__(target, request)
+        self._earlier: list[dict[str, Any]] = []
+        """The blocks before a pause."""
+        self._restart()
+
+    def _restart(self) -> None:
+        self.done = False
+        self._blocks: dict[int, dict[str, Any]] = {}
+        self._fragments: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+        self._counters: dict[str, Any] = {}
+        self._stop: str | None = None
+
+    def body(self, body: dict[str, Any]) -> None:
+        self._blocks = dict(enumerate(body["content"] or ()))
+        self.identify(body.get("id"), body.get("model"))
+        self._read_finish(body, body)
+
+    def event(self, event: dict[str, Any]) -> None:
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            delta = event["delta"]
+            if names := _EXTENDS.get(delta.get("type")):
+                self._extend(event["index"], names[1], string(delta[names[0]]))
+            elif delta.get("type") == "citations_delta":
+                block = self._blocks[event["index"]]
+                block["citations"] = block.get("citations") or []
+                block["citations"].append(delta["citation"])
+        elif kind == "content_block_start":
+            block = self._blocks[event["index"]] = event["content_block"]
+            if block.get("type") == _SEARCH_RESULT:
+                self.searched()
+            for name in ("text", "thinking"):
+                self._extend(event["index"], name, string(block.get(name) or ""))
+        elif kind == "message_start":
+            self._read_finish({}, event["message"])
+            self.identify(event["message"].get("id"), event["message"].get("model"))
+        elif kind == "message_delta":
+            self._read_finish(event.get("delta") or {}, event)
+        elif kind == "message_stop":
+            for (index, name), fragments in self._fragments.items():
+                self._blocks.setdefault(index, {"type": name})[name] = "".join(fragments)
+            self.done = True
+
+    def continuation(self) -> bytes | None:
+        if self._stop != "pause_turn":
+            return None
+        self._earlier += self._blocks.values()
+        self.paused_usage = self.total(_usage(self._counters))
+        self._restart()
+        blocks = [_with_parsed_input(block) for block in self._earlier if _is_replayable(block)]
+        message = [{"role": "assistant", "content": blocks}] if blocks else []
+        return self.request.followed_by(message)
+
+    def reply(self) -> Reply:
+        usage = self.total(_usage(self._counters))
+        if self._stop == "schema_enforcement_failed":
+            failure = AttemptError("invalid_response", "The provider failed to enforce the schema.")
+            failure.usage = usage
+            raise failure
+        builder = ReplyBuilder()
+        blocks = [*self._earlier, *self._blocks.values()]
+        unanswered = False
+        for block in blocks:
+            kind = block["type"]
+            if kind == "text":
+                cited = [each for each in block.get("citations") or () if each.get("url")]
+                builder.text(string(block["text"]), {"citations": cited} if cited else None)
+                for citation in cited:
+                    builder.cite(citation["url"], citation.get("title"))
+            elif kind == "server_tool_use" and not _is_answered(block, blocks):
+                unanswered = True  # the API refuses it in a later request
+                continue
+            elif kind == "tool_use":
+                builder.call(block.get("name"), block.get("input"), block.get("id"))
+            else:
+                builder.thinking.append(block.get("thinking") or "")
+                if kind == _SEARCH_RESULT:
+                    builder.searched()
+                if unanswered and kind in _THINKING and _ends_in_thinking(builder):
+                    continue  # it also refuses thinking blocks that have become neighbours
+                if _is_replayable(block):
+                    builder.opaque(_with_parsed_input(block))
+            unanswered = False
+        cut_short = _CUT_SHORT.get(self._stop or "")
+        announced_calls = self._stop == "tool_use"
+        return builder.reply(self.target, cut_short, usage, self.request.digest, announced_calls)
+
+    def progress(self) -> tuple[Usage, Iterable[str]]:
+        written = ["".join(v) for (_, name), v in self._fragments.items() if name != "signature"]
+        return _usage(self._counters), () if self._stop else written
+
+    def _extend(self, index: int, name: str, fragment: str) -> None:
+        if fragment:
+            self._fragments[index, name].append(fragment)
+            if name == "text":
+                self.stream_text(fragment)
+            elif name == "thinking":
+                self.deltas.append(ThinkingDelta(fragment))
+
+    def _read_finish(self, stop: dict[str, Any], counted: dict[str, Any]) -> None:
+        self._stop = stop.get("stop_reason") or self._stop
+        counters = counted.get("usage") or {}
+        self._counters |= {name: value for name, value in counters.items() if value is not None}
+
+
+def _is_answered(call: dict[str, Any], blocks: list[dict[str, Any]]) -> bool:
+    return any(block.get("tool_use_id") == call.get("id") for block in blocks if block is not call)
+
+
+def _ends_in_thinking(builder: ReplyBuilder) -> bool:
+    return any(p.kind == "opaque" and p.value["type"] in _THINKING for p in builder.parts[-1:])
+
+
+def _is_replayable(block: dict[str, Any]) -> bool:
+    if block["type"] == "text":
+        return bool(block["text"].strip())
+    return block["type"] != "thinking" or bool(block.get("signature"))
+
+
+def _with_parsed_input(block: dict[str, Any]) -> dict[str, Any]:
+    """A server-side tool's input is streamed as text, but must be sent back as an object."""
+    if not isinstance(block.get("input"), str):
+        return block
+    try:
+        return block | {"input": loads_strictly(block["input"])}
+    except ValueError:
+        return block | {"input": {}}
+
+
+def _usage(usage: dict[str, Any]) -> Usage:
+    read = count(usage, "cache_read_input_tokens")
+    written = count(usage, "cache_creation_input_tokens")
+    return Usage(
+        model_calls=1,
+        input_tokens=count(usage, "input_tokens") + read + written,
+        output_tokens=count(usage, "output_tokens"),
+        cached_tokens=read,
+        cache_write_tokens=written,
+        reasoning_tokens=count(usage.get("output_tokens_details"), "thinking_tokens"),
+        cost=reported_cost(usage),
+    )

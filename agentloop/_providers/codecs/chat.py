@@ -1,7 +1,5 @@
 """Encodes requests for OpenAI Chat Completions and compatible servers."""
 
-import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 from agentloop._providers.codecs import media, schemas
@@ -10,8 +8,8 @@ from agentloop._providers.codecs.history import (
     CONTINUE,
     AnsweredCall,
     EncodedHistory,
+    Ids,
     Items,
-    MessageEncoders,
     prompt_fillers,
 )
 from agentloop._providers.codecs.provider_state import ReplyPart
@@ -59,8 +57,8 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
         fields["cache_control"] = None if "cache_control" in dropped else {"type": "ephemeral"}
     fields["response_format"] = form = _response_format(args, target)
 
-    encoders = _STRICT_ENCODERS if vendor.strict_history else _ENCODERS
-    history = EncodedHistory.of(args.messages, target, encoders).pieces
+    kind = _StrictHistory if vendor.strict_history else _History
+    history = kind.of(args.messages, target).pieces
     if instructions := schemas.instructions_with_schema(args, bool(form and "json_schema" in form)):
         if "system_role" in dropped:
             history[:0] = dumps({"role": "user", "content": instructions}), b",", _ASSISTANT, b","
@@ -106,63 +104,61 @@ def _part(part: Part, target: Target) -> dict[str, Any]:
     return {"type": "file", "file": file}
 
 
-def _user(content: Content, target: Target) -> Items:
-    if isinstance(content, str):
-        return [{"role": "user", "content": content}]
-    parts = _sendable(content, target)
-    if not media.attachments_in(parts):  # text-only servers may refuse a list
-        return [{"role": "user", "content": media.join_text(parts)}]
-    return [{"role": "user", "content": [_part(part, target) for part in parts]}]
+class _History(EncodedHistory):
+    def user(self, content: Content) -> Items:
+        if isinstance(content, str):
+            return [{"role": "user", "content": content}]
+        parts = _sendable(content, self.target)
+        if not media.attachments_in(parts):  # text-only servers may refuse a list
+            return [{"role": "user", "content": media.join_text(parts)}]
+        return [{"role": "user", "content": [_part(part, self.target) for part in parts]}]
+
+    def assistant(self, message: AssistantMessage, parts: list[ReplyPart], ids: Ids) -> Items:
+        text = message.text if message.text.strip() else None
+        item: dict[str, Any] = {"role": "assistant", "content": text}
+        if self.target.vendor.needs_reasoning and ids:
+            item["reasoning_content"] = ""
+        for kind, value, fields in parts:
+            if kind == "call":
+                call = message.tool_calls[value]
+                function = {
+                    "name": legal_name(call.name),
+                    "arguments": dumps(call.arguments).decode(),
+                }
+                sent = {"id": ids[value], "type": "function", "function": function}
+                if "extra_content" in fields:  # any other field was stored by the Responses codec
+                    sent["extra_content"] = fields["extra_content"]
+                item.setdefault("tool_calls", []).append(sent)
+            elif kind == "opaque":
+                match value:
+                    case {"fields": dict(more)}:
+                        item |= more
+                    case {"thinking_in": "content"}:  # Mistral's form
+                        thinking = [{"type": "text", "text": message.thinking}]
+                        item["content"] = [{"type": "thinking", "thinking": thinking}]
+                        item["content"] += [{"type": "text", "text": text}] if text else []
+                    case {"thinking_in": str(key)}:
+                        item[key] = message.thinking
+        return [item]
+
+    def results(self, answers: list[AnsweredCall]) -> Items:
+        items: Items = []
+        attached: list[Part] = []
+        for id, call, result in answers:
+            text = result.content
+            if not isinstance(text, str):
+                parts = _sendable(text, self.target)
+                text = media.join_text(parts)
+                if files := media.attachments_in(parts):  # a tool message can contain only text
+                    attached += [f"Attached by {legal_name(call.name)}, in call {id}:", *files]
+                    text = f"{text}\n[See the attachments that follow.]".lstrip()
+            items.append({"role": "tool", "tool_call_id": id, "content": text})
+        if attached and self.target.vendor.strict_history:
+            items.append({"role": "assistant", "content": "OK."})
+        return items + self.user(attached) if attached else items
 
 
-def _assistant(
-    message: AssistantMessage, reply_parts: Sequence[ReplyPart], ids: Sequence[str], target: Target
-) -> Items:
-    text = message.text if message.text.strip() else None
-    item: dict[str, Any] = {"role": "assistant", "content": text}
-    if target.vendor.needs_reasoning and ids:
-        item["reasoning_content"] = ""
-    for kind, value, fields in reply_parts:
-        if kind == "call":
-            call = message.tool_calls[value]
-            function = {"name": legal_name(call.name), "arguments": dumps(call.arguments).decode()}
-            sent = {"id": ids[value], "type": "function", "function": function}
-            if "extra_content" in fields:  # any other field was stored by the Responses codec
-                sent["extra_content"] = fields["extra_content"]
-            item.setdefault("tool_calls", []).append(sent)
-        elif kind == "opaque":
-            match value:
-                case {"fields": dict(more)}:
-                    item |= more
-                case {"thinking_in": "content"}:  # Mistral's form
-                    thinking = [{"type": "text", "text": message.thinking}]
-                    item["content"] = [{"type": "thinking", "thinking": thinking}]
-                    item["content"] += [{"type": "text", "text": text}] if text else []
-                case {"thinking_in": str(key)}:
-                    item[key] = message.thinking
-    return [item]
-
-
-def _results(answers: Sequence[AnsweredCall], target: Target) -> Items:
-    items: Items = []
-    attached: list[Part] = []
-    for id, call, result in answers:
-        text = result.content
-        if not isinstance(text, str):
-            parts = _sendable(text, target)
-            text = media.join_text(parts)
-            if files := media.attachments_in(parts):  # a tool message can contain only text
-                attached += [f"Attached by {legal_name(call.name)}, in call {id}:", *files]
-                text = f"{text}\n[See the attachments that follow.]".lstrip()
-        items.append({"role": "tool", "tool_call_id": id, "content": text})
-    if attached and target.vendor.strict_history:
-        items.append({"role": "assistant", "content": "OK."})
-    return items + _user(attached, target) if attached else items
-
-
-_ENCODERS = MessageEncoders(user=_user, assistant=_assistant, results=_results, fillers={})
-_STRICT_ENCODERS = dataclasses.replace(
-    _ENCODERS,
-    fillers=prompt_fillers({"role": "user", "content": CONTINUE})
-    | {("results", "user"): _ASSISTANT},
-)
+class _StrictHistory(_History):
+    fillers = prompt_fillers({"role": "user", "content": CONTINUE}) | {
+        ("results", "user"): _ASSISTANT
+    }

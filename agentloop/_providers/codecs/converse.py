@@ -1,21 +1,22 @@
-"""Encodes requests for Bedrock's Converse. The URL names the model and selects streaming."""
+"""The codec for Bedrock's Converse. The URL names the model and selects streaming."""
 
+import base64
 import dataclasses
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from agentloop._providers.codecs import media, schemas
 from agentloop._providers.codecs.anthropic import claude_settings
-from agentloop._providers.codecs.converse_reply import Decoder
+from agentloop._providers.codecs.decoder import ReplyBuilder, ReplyDecoder, count, string
 from agentloop._providers.codecs.history import (
     CONTINUE,
     AnsweredCall,
     Body,
     EncodedHistory,
+    Ids,
     Items,
-    MessageEncoders,
     prompt_fillers,
 )
 from agentloop._providers.codecs.provider_state import ReplyPart
@@ -26,12 +27,13 @@ from agentloop._providers.codecs.request import (
     join_body,
     legal_name,
 )
+from agentloop._providers.errors import AttemptError
 from agentloop._providers.json_bytes import dumps, loads
-from agentloop._types.calls import CallArgs, ToolSpec
+from agentloop._types.calls import CallArgs, Reply, ToolSpec
 from agentloop._types.content import Content, Document, Image, Part
-from agentloop._types.messages import AssistantMessage
-
-__all__ = ["Decoder", "encode"]
+from agentloop._types.events import TextDelta, ThinkingDelta
+from agentloop._types.messages import AssistantMessage, FinishReason
+from agentloop._types.usage import Usage
 
 _CACHES = re.compile(r"\.nova-|claude-(?!v\d|instant|3-(haiku|sonnet|opus|5-sonnet))")
 _CACHE_POINT = {"cachePoint": {"type": "default"}}
@@ -60,6 +62,14 @@ _DOCUMENT = b'{"document":{"name":"'
 _DOCUMENT_NAME = re.compile(re.escape(_DOCUMENT) + rb'[^"]*')
 _OK = {"role": "assistant", "content": [{"text": "OK."}]}
 
+_CUT_SHORT = {
+    "max_tokens": FinishReason.LENGTH,
+    "model_context_window_exceeded": FinishReason.LENGTH,
+    "guardrail_intervened": FinishReason.REFUSAL,
+    "content_filtered": FinishReason.REFUSAL,
+    "refusal": FinishReason.REFUSAL,
+}
+
 
 def encode(args: CallArgs, target: Target) -> EncodedRequest:
     claude, options = "claude" in target.model, dict(target.options)
@@ -70,7 +80,7 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
     schema = schema and schemas.strict_form(schema, "anthropic")
     instructions = schemas.instructions_with_schema(args, bool(schema))
     declared = encode_tools(args, target, _declaration)
-    history = _History.of(args.messages, target, _ENCODERS, dumps(instructions) + declared)
+    history = _History.of(args.messages, target, dumps(instructions) + declared)
 
     choice, stream = target.tool_choice(args), target.stream
     output: dict[str, Any] = {}
@@ -139,11 +149,58 @@ def _reasoning(model: str, effort: str) -> dict[str, Any]:
 class _History(EncodedHistory):
     """Merges or separates neighbouring user messages, and makes the documents' names unique."""
 
+    fillers = prompt_fillers({"role": "user", "content": [{"text": CONTINUE}]})
+    valid_id = re.compile(r"[A-Za-z0-9_.:-]{1,64}")
     last = "assistant"
     """What the last message starts with: "assistant", "user" or "results"."""
     last_has_document = has_results = False
     _names: Counter[bytes] | None = None
     """Replaced instead of changed, because copies of a history share it."""
+
+    def user(self, content: Content) -> Items:
+        blocks = [_block(part) for part in media.sendable(content, _accepts)]
+        if not any("text" in block for block in blocks) and any("document" in b for b in blocks):
+            blocks.insert(0, {"text": "Attached:"})  # a document must come with text
+        return [{"role": "user", "content": blocks}] if blocks else []
+
+    def assistant(self, message: AssistantMessage, parts: list[ReplyPart], ids: Ids) -> Items:
+        blocks: Items = []
+        for kind, value, _ in parts:
+            if kind == "opaque":
+                blocks.append(value)
+            elif kind == "call":
+                call = message.tool_calls[value]
+                use = {
+                    "toolUseId": ids[value],
+                    "name": legal_name(call.name),
+                    "input": call.arguments,
+                }
+                blocks.append({"toolUse": use})
+            elif value.strip():
+                blocks.append({"text": value})
+        return [{"role": "assistant", "content": blocks}]
+
+    def results(self, answers: list[AnsweredCall]) -> Items:
+        claude = "claude" in self.target.model
+        has_status = claude or ".nova-" in self.target.model
+        blocks: Items = []
+        attached: list[Part] = []
+        for id, call, result in answers:
+            content: Items = (
+                [{"text": "The call failed."}] if result.is_error and not has_status else []
+            )
+            for part in media.sendable(result.content, _accepts):
+                block = _block(part)
+                if claude or "text" in block or (has_status and "image" in block):
+                    content.append(block)
+                else:
+                    attached += [f"Attached by {legal_name(call.name)}, in call {id}:", part]
+            if not any("text" in block for block in content):
+                content.insert(0, {"text": result.error_type or "(no text)"})
+            status = {"status": "error"} if result.is_error and has_status else {}
+            blocks.append({"toolResult": {"toolUseId": id, "content": content, **status}})
+        files = [_OK, *self.user(attached)] if attached else []
+        return [{"role": "user", "content": blocks}, *files]
 
     def add(self, bodies: Iterable[Body]) -> None:
         for body in bodies:
@@ -158,7 +215,7 @@ class _History(EncodedHistory):
         self.has_results |= kind == "results"
         if has_document := any(_DOCUMENT in piece for piece in body[::2]):
             body = self._with_unique_names(body)
-        if self.last == "results" and (has_document or "claude" not in self._target.model):
+        if self.last == "results" and (has_document or "claude" not in self.target.model):
             self._add((dumps(_OK),))  # most models need results to be alone in their message
         if self.last == "assistant":
             self.last, self.last_has_document = kind, has_document
@@ -213,56 +270,107 @@ def _block(part: Part) -> dict[str, Any]:
     return {"document": {"name": name, **file}}
 
 
-def _user(content: Content, target: Target) -> Items:
-    blocks = [_block(part) for part in media.sendable(content, _accepts)]
-    if not any("text" in block for block in blocks) and any("document" in b for b in blocks):
-        blocks.insert(0, {"text": "Attached:"})  # a document must come with text
-    return [{"role": "user", "content": blocks}] if blocks else []
+class _Block:
+    """A content block, whole or in fragments."""
+
+    def __init__(self) -> None:
+        self.text: list[str] = []
+        self.thinking: list[str] = []
+        self.signature: list[str] = []
+        self.redacted: list[bytes] = []
+        self.call: dict[str, Any] | None = None
+        self.arguments: list[str] = []
 
 
-def _assistant(
-    message: AssistantMessage, reply_parts: Sequence[ReplyPart], ids: Sequence[str], target: Target
-) -> Items:
-    blocks: Items = []
-    for kind, value, _ in reply_parts:
-        if kind == "opaque":
-            blocks.append(value)
-        elif kind == "call":
-            call = message.tool_calls[value]
-            use = {"toolUseId": ids[value], "name": legal_name(call.name), "input": call.arguments}
-            blocks.append({"toolUse": use})
-        elif value.strip():
-            blocks.append({"text": value})
-    return [{"role": "assistant", "content": blocks}]
+class Decoder(ReplyDecoder):
+    def __init__(self, target: Target, request: EncodedRequest) -> None:
+        super().__init__(target, request)
+        self._blocks: defaultdict[int, _Block] = defaultdict(_Block)
+        self._citations: list[dict[str, Any]] = []
+        self._counters: dict[str, Any] | None = None
+        self._stop: str | None = None
+
+    def body(self, body: dict[str, Any]) -> None:
+        self._stop, self._counters = string(body["stopReason"]), body.get("usage")
+        for index, content in enumerate((body["output"].get("message") or {}).get("content") or ()):
+            block = self._blocks[index]
+            block.call = content.get("toolUse")
+            if reasoning := content.get("reasoningContent"):
+                self._read_reasoning(block, reasoning.get("reasoningText") or reasoning)
+            cited = content.get("citationsContent") or {}
+            self._citations += cited.get("citations") or ()
+            block.text = [string(p.get("text") or "") for p in cited.get("content") or [content]]
+
+    def event(self, event: dict[str, Any]) -> None:
+        if change := event.get("contentBlockDelta"):
+            block, delta = self._blocks[change.get("contentBlockIndex", 0)], change["delta"]
+            if text := delta.get("text"):
+                block.text.append(string(text))
+                self.deltas.append(TextDelta(text))
+            elif call := delta.get("toolUse"):
+                block.arguments.append(string(call.get("input") or ""))
+            elif reasoning := delta.get("reasoningContent"):
+                self._read_reasoning(block, reasoning)
+            elif citation := delta.get("citation"):
+                self._citations.append(citation)
+        elif start := event.get("contentBlockStart"):
+            self._blocks[start.get("contentBlockIndex", 0)].call = start["start"].get("toolUse")
+        elif "messageStop" in event:
+            self._stop = string(event["messageStop"]["stopReason"])
+            self.done = self._counters is not None
+        elif "metadata" in event:
+            self._counters = event["metadata"].get("usage") or self._counters
+            self.done = self._stop is not None
+
+    def is_complete(self) -> bool:
+        return self._stop is not None
+
+    def reply(self) -> Reply:
+        builder = ReplyBuilder()
+        for block in self._blocks.values():
+            builder.thinking += block.thinking
+            if block.signature:  # reasoning with no signature is not sent back
+                signed = {"text": "".join(block.thinking), "signature": "".join(block.signature)}
+                builder.opaque({"reasoningContent": {"reasoningText": signed}})
+            if block.redacted:
+                redacted = base64.b64encode(b"".join(block.redacted)).decode()
+                builder.opaque({"reasoningContent": {"redactedContent": redacted}})
+            builder.text("".join(block.text))
+            if (call := block.call) and call.get("type") != "server_tool_use":
+                arguments = "".join(block.arguments) or call.get("input")
+                builder.call(call.get("name"), arguments, call.get("toolUseId"))
+        for citation in self._citations:
+            page = (citation.get("location") or {}).get("web") or {}
+            builder.cite(page.get("url"), citation.get("title") or page.get("domain"))
+        if self._stop == "malformed_model_output":
+            raise AttemptError("invalid_response", "The model's reply was malformed.")
+        # Calls that came with a failure must not run. With none, the loop tells the model.
+        if self._stop == "malformed_tool_use" and builder.calls:
+            raise AttemptError("invalid_tool_call", "The tool call could not be parsed.")
+        announced_calls = self._stop in ("tool_use", "malformed_tool_use")
+        cut_short, usage = _CUT_SHORT.get(self._stop or ""), _usage(self._counters)
+        return builder.reply(self.target, cut_short, usage, self.request.digest, announced_calls)
+
+    def progress(self) -> tuple[Usage, Iterable[str]]:
+        blocks = () if self._counters else self._blocks.values()
+        return _usage(self._counters), ["".join(b.thinking + b.text + b.arguments) for b in blocks]
+
+    def _read_reasoning(self, block: _Block, reasoning: dict[str, Any]) -> None:
+        if text := reasoning.get("text"):
+            block.thinking.append(string(text))
+            self.deltas.append(ThinkingDelta(text))
+        if signature := reasoning.get("signature"):
+            block.signature.append(string(signature))
+        if redacted := reasoning.get("redactedContent"):
+            block.redacted.append(base64.b64decode(redacted))
 
 
-def _results(answers: Sequence[AnsweredCall], target: Target) -> Items:
-    claude = "claude" in target.model
-    has_status = claude or ".nova-" in target.model
-    blocks: Items = []
-    attached: list[Part] = []
-    for id, call, result in answers:
-        content: Items = (
-            [{"text": "The call failed."}] if result.is_error and not has_status else []
-        )
-        for part in media.sendable(result.content, _accepts):
-            block = _block(part)
-            if claude or "text" in block or (has_status and "image" in block):
-                content.append(block)
-            else:
-                attached += [f"Attached by {legal_name(call.name)}, in call {id}:", part]
-        if not any("text" in block for block in content):
-            content.insert(0, {"text": result.error_type or "(no text)"})
-        status = {"status": "error"} if result.is_error and has_status else {}
-        blocks.append({"toolResult": {"toolUseId": id, "content": content, **status}})
-    files = [_OK, *_user(attached, target)] if attached else []
-    return [{"role": "user", "content": blocks}, *files]
-
-
-_ENCODERS = MessageEncoders(
-    user=_user,
-    assistant=_assistant,
-    results=_results,
-    fillers=prompt_fillers({"role": "user", "content": [{"text": CONTINUE}]}),
-    valid_id=re.compile(r"[A-Za-z0-9_.:-]{1,64}"),
-)
+def _usage(usage: Any) -> Usage:
+    read, written = count(usage, "cacheReadInputTokens"), count(usage, "cacheWriteInputTokens")
+    return Usage(
+        model_calls=1,
+        input_tokens=count(usage, "inputTokens") + read + written,
+        output_tokens=count(usage, "outputTokens"),
+        cached_tokens=read,
+        cache_write_tokens=written,
+    )

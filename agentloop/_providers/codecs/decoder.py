@@ -38,12 +38,20 @@ class ReplyDecoder(ABC):
         self.response_model: str | None = None
         self.paused_usage: Usage | None = None
         """What the requests before a pause used."""
-        self.gap_is_due = False
-        """Whether text has been streamed, and a search has come after it."""
+        self._has_text = self._gap_is_due = False
 
-    def stream_gap(self) -> None:
-        self.gap_is_due = False
-        self.deltas.append(TextDelta(_GAP))
+    def stream_text(self, text: str) -> None:
+        if self._gap_is_due:
+            self.deltas.append(TextDelta(_GAP))
+        self._has_text, self._gap_is_due = True, False
+        self.deltas.append(TextDelta(text))
+
+    def searched(self) -> None:
+        self._gap_is_due = self._has_text
+
+    def total(self, usage: Usage) -> Usage:
+        """This request's usage, plus that of the requests before a pause."""
+        return usage if self.paused_usage is None else self.paused_usage + usage
 
     def identify(self, id: object, model: object) -> None:
         """Note the provider's id for the response, and the exact model that it says answered."""

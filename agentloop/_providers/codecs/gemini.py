@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from agentloop._providers.codecs import media, schemas
@@ -11,8 +11,8 @@ from agentloop._providers.codecs.history import (
     CONTINUE,
     AnsweredCall,
     EncodedHistory,
+    Ids,
     Items,
-    MessageEncoders,
     prompt_fillers,
 )
 from agentloop._providers.codecs.provider_state import ReplyPart
@@ -27,7 +27,7 @@ from agentloop._providers.errors import AttemptError
 from agentloop._providers.json_bytes import dumps
 from agentloop._types.calls import CallArgs, Reply, ToolSpec
 from agentloop._types.content import Content, Document, Image, Part
-from agentloop._types.events import TextDelta, ThinkingDelta
+from agentloop._types.events import ThinkingDelta
 from agentloop._types.messages import AssistantMessage, FinishReason
 from agentloop._types.usage import Usage
 
@@ -82,7 +82,7 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
             fields.setdefault("toolConfig", {})["includeServerSideToolInvocations"] = True
         if choice != "none":  # a calling mode applies only to functions
             tools = b",".join(filter(None, [tools, b'{"googleSearch":{}}']))
-    history = EncodedHistory.of(args.messages, target, _ENCODERS).pieces
+    history = _History.of(args.messages, target).pieces
     return EncodedRequest(join_body(fields, target, tools, "contents", history))
 
 
@@ -108,62 +108,55 @@ def _part(part: Part) -> dict[str, Any]:
     return {"inlineData": {"mimeType": media.media_type(part), "data": media.base64_of(part)}}
 
 
-def _user(content: Content, target: Target) -> Items:
-    parts = [_part(part) for part in media.sendable(content, _accepts)]
-    return [{"role": "user", "parts": parts}] if parts else []
-
-
-def _assistant(
-    message: AssistantMessage, reply_parts: Sequence[ReplyPart], ids: Sequence[str], target: Target
-) -> Items:
-    parts: Items = []
-    for kind, value, fields in reply_parts:
-        if kind == "opaque":
-            parts.append(value)
-        elif kind == "call":
-            call = message.tool_calls[value]
-            function = {"id": ids[value], "name": legal_name(call.name), "args": call.arguments}
-            if value == 0 and not fields and not _BEFORE_3.search(target.model):
-                fields = {"thoughtSignature": _SKIP_SIGNATURE}
-            parts.append({"functionCall": function, **fields})
-        elif value.strip() or fields:
-            parts.append({"text": value, **fields})
-    return [{"role": "model", "parts": parts}]
-
-
-def _results(answers: Sequence[AnsweredCall], target: Target) -> Items:
-    responses: Items = []
-    attached: list[Part] = []
-    for id, call, result in answers:
-        name, text, files = legal_name(call.name), result.content, []
-        if not isinstance(text, str):
-            parts = media.sendable(text, _accepts)
-            text, files = media.join_text(parts), media.attachments_in(parts)
-        response = {
-            "id": id,
-            "name": name,
-            "response": {"error" if result.is_error else "output": text},
-        }
-        responses.append({"functionResponse": response})
-        if files and (_BEFORE_3.search(target.model) or not all(map(_fits_in_result, files))):
-            attached += [f"Attached by {name}, in call {id}:", *files]
-        elif files:
-            responses[-1]["functionResponse"] = response | {"parts": list(map(_part, files))}
-    # Gemini would read other parts in the same turn as the model's own.
-    return [{"role": "user", "parts": responses}, *_user(attached, target)]
-
-
 def _fits_in_result(file: Image | Document) -> bool:
     kinds = ("image/png", "image/jpeg", "image/webp", media.PDF)
     return not file.url and media.media_type(file) in kinds
 
 
-_ENCODERS = MessageEncoders(
-    user=_user,
-    assistant=_assistant,
-    results=_results,
-    fillers=prompt_fillers({"role": "user", "parts": [{"text": CONTINUE}]}),
-)
+class _History(EncodedHistory):
+    fillers = prompt_fillers({"role": "user", "parts": [{"text": CONTINUE}]})
+
+    def user(self, content: Content) -> Items:
+        parts = [_part(part) for part in media.sendable(content, _accepts)]
+        return [{"role": "user", "parts": parts}] if parts else []
+
+    def assistant(self, message: AssistantMessage, parts: list[ReplyPart], ids: Ids) -> Items:
+        sent: Items = []
+        for kind, value, fields in parts:
+            if kind == "opaque":
+                sent.append(value)
+            elif kind == "call":
+                call = message.tool_calls[value]
+                function = {"id": ids[value], "name": legal_name(call.name), "args": call.arguments}
+                if value == 0 and not fields and not _BEFORE_3.search(self.target.model):
+                    fields = {"thoughtSignature": _SKIP_SIGNATURE}
+                sent.append({"functionCall": function, **fields})
+            elif value.strip() or fields:
+                sent.append({"text": value, **fields})
+        return [{"role": "model", "parts": sent}]
+
+    def results(self, answers: list[AnsweredCall]) -> Items:
+        responses: Items = []
+        attached: list[Part] = []
+        for id, call, result in answers:
+            name, text, files = legal_name(call.name), result.content, []
+            if not isinstance(text, str):
+                parts = media.sendable(text, _accepts)
+                text, files = media.join_text(parts), media.attachments_in(parts)
+            response = {
+                "id": id,
+                "name": name,
+                "response": {"error" if result.is_error else "output": text},
+            }
+            responses.append({"functionResponse": response})
+            if files and (
+                _BEFORE_3.search(self.target.model) or not all(map(_fits_in_result, files))
+            ):
+                attached += [f"Attached by {name}, in call {id}:", *files]
+            elif files:
+                responses[-1]["functionResponse"] = response | {"parts": list(map(_part, files))}
+        # Gemini would read other parts in the same turn as the model's own.
+        return [{"role": "user", "parts": responses}, *self.user(attached)]
 
 
 class Decoder(ReplyDecoder):
@@ -175,7 +168,6 @@ class Decoder(ReplyDecoder):
         self._counters: dict[str, Any] = {}
         self._finish: str | None = None
         self._finish_message = ""
-        self._has_text = False
         self._sources: list[dict[str, Any]] = []
         self._cited: list[int] = []
 
@@ -253,13 +245,10 @@ class Decoder(ReplyDecoder):
             self._flush().opaque(part)  # a server-side tool's call or result
             if "toolResponse" in part:
                 self._builder.searched()
-                self.gap_is_due = self._has_text
+                self.searched()
         else:
             if text:
-                if self.gap_is_due:
-                    self.stream_gap()
-                self._has_text = True
-                self.deltas.append(TextDelta(text))
+                self.stream_text(text)
             if signed:
                 self._flush().text(text, signed)
             else:

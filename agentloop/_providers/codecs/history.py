@@ -3,8 +3,10 @@
 import copy
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, Self, TypeAlias
 
 from agentloop._providers.codecs import media, prefixes
@@ -27,6 +29,8 @@ from agentloop._types.messages import (
 Items: TypeAlias = list[dict[str, Any]]
 AnsweredCall: TypeAlias = tuple[str, ToolCall, ToolResult]
 """A call's id on the wire, the call, and its result."""
+Ids: TypeAlias = tuple[str, ...]
+"""The wire ids of a reply's calls."""
 Body: TypeAlias = tuple[bytes, ...]
 """A message's JSON in pieces. Every second one is base64, which is copied only into a request."""
 Fillers: TypeAlias = Mapping[tuple[str, str], bytes]
@@ -44,25 +48,13 @@ def prompt_fillers(prompt: dict[str, Any]) -> dict[tuple[str, str], bytes]:
     return dict.fromkeys(gaps, dumps(prompt))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class MessageEncoders:
-    """How one API encodes each kind of message."""
-
-    user: Callable[[Content, Target], Items]
-    assistant: Callable[[AssistantMessage, Sequence[ReplyPart], Sequence[str], Target], Items]
-    results: Callable[[Sequence[AnsweredCall], Target], Items]
-    fillers: Fillers
-    valid_id: re.Pattern[str] = re.compile(r".+")
-    """Matches the server's own call ids that can be sent back to it."""
-
-
 @dataclass(slots=True)
 class EncodedMessage:
     """A message in its wire format."""
 
     role: str
     body: Body
-    ids: tuple[str, ...] = ()
+    ids: Ids = ()
     calls: Sequence[ToolCall] = ()
     bound_to: str | None = None
     """The digest of the request that produced it. Its thinking is valid only after that."""
@@ -70,30 +62,36 @@ class EncodedMessage:
     digest: bytes = b""
 
 
-class EncodedHistory:
-    """The messages of a request so far, and what the next message's encoding depends on."""
+class EncodedHistory(ABC):
+    """The messages of a request so far. Each API has a subclass, which encodes one message."""
 
-    def __init__(
-        self, target: Target, encoders: MessageEncoders, key: str, preamble: bytes | None
-    ) -> None:
+    fillers: Fillers = MappingProxyType({})
+    valid_id = re.compile(r".+")
+    """Matches the server's own call ids that can be sent back to it."""
+
+    @abstractmethod
+    def user(self, content: Content) -> Items: ...
+
+    @abstractmethod
+    def assistant(self, message: AssistantMessage, parts: list[ReplyPart], ids: Ids) -> Items: ...
+
+    @abstractmethod
+    def results(self, answers: list[AnsweredCall]) -> Items: ...
+
+    def __init__(self, target: Target, key: str, preamble: bytes | None) -> None:
+        self.target = target
         self.pieces: list[bytes] = []
         """Joined, these are the items of a JSON array, each followed by a comma of its own."""
         self.tool_loop_start: EncodedMessage | None = None
         """If the history ends in a sequence of tool steps, the first reply of that sequence."""
-        self._target, self._encoders, self._key = target, encoders, key
+        self._key = key
         self._digest = None if preamble is None else hashlib.blake2b(preamble, digest_size=12)
         self._used_ids: set[str] = set()
         self._reply: EncodedMessage | None = None
         self._role = "start"
 
     @classmethod
-    def of(
-        cls,
-        messages: Sequence[Message],
-        target: Target,
-        encoders: MessageEncoders,
-        preamble: bytes | None = None,
-    ) -> Self:
+    def of(cls, messages: Sequence[Message], target: Target, preamble: bytes | None = None) -> Self:
         """Encode a history. The caller may change its `pieces`.
 
         `preamble` is what thinking is signed with, apart from the messages before it. With one,
@@ -104,9 +102,9 @@ class EncodedHistory:
         if STATE in target.dropped:
             key += " stateless"
         history = prefixes.walk(
-            messages, key, (vendor, preamble), lambda: cls(target, encoders, key, preamble)
+            messages, key, (vendor, preamble), lambda: cls(target, key, preamble)
         )
-        if filler := encoders.fillers.get((history._role, "end")):
+        if filler := cls.fillers.get((history._role, "end")):
             history.add([(filler,)])
         return history
 
@@ -127,7 +125,7 @@ class EncodedHistory:
             pieces.append(b",")
 
     def extend(self, messages: Sequence[Message]) -> None:
-        key, fillers, digest = self._key, self._encoders.fillers, self._digest
+        key, fillers, digest = self._key, self.fillers, self._digest
         role, reply, used_ids = self._role, self._reply, self._used_ids
         bodies: list[Body] = []
         for message in messages:
@@ -164,21 +162,20 @@ class EncodedHistory:
         stale: bool = False,
         reused: bool = False,
     ) -> EncodedMessage:
-        target, encoders = self._target, self._encoders
+        target = self.target
         if isinstance(message, UserMessage):
-            items = encoders.user(message.content, target)
-            return EncodedMessage("user", _body(items, message))
+            return EncodedMessage("user", _body(self.user(message.content), message))
         if isinstance(message, ToolResultMessage):
-            items = encoders.results(_answered_calls(reply, message.results), target)
+            items = self.results(_answered_calls(reply, message.results))
             role = "user" if len(items) > 1 and items[-1].get("role") == "user" else "results"
             return EncodedMessage(role, _body(items, message), after=reply)
         if is_blank(message):
             return EncodedMessage("assistant", ())
-        ids = _call_ids(message, target, encoders, reused)
+        ids = _call_ids(message, target, self.valid_id, reused)
         data = replayable(message, target.provider, target.model)
         if data and (stale or STATE in target.dropped or data.get("cloud") != target.vendor.cloud):
             data = None
-        items = encoders.assistant(message, restore_parts(message, data), ids, target)
+        items = self.assistant(message, restore_parts(message, data), ids)
         bound_to = data.get("after") if data else None
         return EncodedMessage("assistant", _body(items, message), ids, message.tool_calls, bound_to)
 
@@ -213,11 +210,11 @@ def _digest_of(body: Body) -> bytes:
 
 
 def _call_ids(
-    message: AssistantMessage, target: Target, encoders: MessageEncoders, reused: bool
-) -> tuple[str, ...]:
+    message: AssistantMessage, target: Target, valid: re.Pattern[str], reused: bool
+) -> Ids:
     calls, strict = message.tool_calls, target.vendor.strict_history
     if not reused and message.state and message.state.provider == target.provider:
-        legal = _NINE_CHAR_ID if strict else encoders.valid_id
+        legal = _NINE_CHAR_ID if strict else valid
         ids = [
             call.provider_id
             if call.provider_id and legal.fullmatch(call.provider_id)

@@ -12,7 +12,7 @@ from agentloop._providers.codecs.decoder import (
     reported_cost,
     string,
 )
-from agentloop._providers.codecs.history import AnsweredCall, EncodedHistory, Items, MessageEncoders
+from agentloop._providers.codecs.history import AnsweredCall, EncodedHistory, Ids, Items
 from agentloop._providers.codecs.provider_state import ReplyPart
 from agentloop._providers.codecs.request import (
     EncodedRequest,
@@ -25,8 +25,8 @@ from agentloop._providers.errors import AttemptError, parse_error
 from agentloop._providers.json_bytes import dumps
 from agentloop._types.calls import CallArgs, Reply, ToolSpec
 from agentloop._types.content import Content, Image, Part
-from agentloop._types.events import TextDelta, ThinkingDelta
-from agentloop._types.messages import AssistantMessage, FinishReason
+from agentloop._types.events import ThinkingDelta
+from agentloop._types.messages import AssistantMessage, FinishReason, ToolCall
 from agentloop._types.usage import Usage
 
 _MIN_OUTPUT_TOKENS = 16
@@ -60,7 +60,7 @@ def encode(args: CallArgs, target: Target) -> EncodedRequest:
     if schema is not None and target.accepts_schema(args) and schemas.has_object_root(schema):
         fields["text"] = {"format": {"type": "json_schema", **schemas.openai_format(schema)}}
     instructions = schemas.instructions_with_schema(args, "text" in fields)
-    history = EncodedHistory.of(args.messages, target, _ENCODERS).pieces
+    history = _History.of(args.messages, target).pieces
     breakpoints = _HAS_BREAKPOINTS.match(target.model) and "cache_breakpoint" not in target.dropped
     if instructions and breakpoints:
         mark = {"mode": "explicit"}
@@ -106,28 +106,6 @@ def _part(part: Part) -> dict[str, Any]:
     }
 
 
-def _user(content: Content, target: Target) -> Items:
-    return [{"role": "user", "content": _content(content)}]
-
-
-def _assistant(
-    message: AssistantMessage, reply_parts: Sequence[ReplyPart], ids: Sequence[str], target: Target
-) -> Items:
-    items: Items = []
-    for kind, value, fields in reply_parts:
-        # The same Azure deployment may have stored state through Chat Completions.
-        fields = {key: fields[key] for key in ("id", "phase") if key in fields}
-        if kind == "opaque":
-            items += [value] if "type" in value else []
-        elif kind == "call":
-            call = message.tool_calls[value]
-            function = {"name": legal_name(call.name), "arguments": dumps(call.arguments).decode()}
-            items.append({"type": "function_call", "call_id": ids[value], **function, **fields})
-        elif value.strip() or "id" in fields:
-            items.append(_message_item(value, fields))
-    return items
-
-
 def _message_item(text: str, fields: Any) -> dict[str, Any]:
     if "id" not in fields:
         return {"type": "message", "role": "assistant", "content": text, **fields}
@@ -136,14 +114,34 @@ def _message_item(text: str, fields: Any) -> dict[str, Any]:
     return {**said, **fields}
 
 
-def _results(answers: Sequence[AnsweredCall], target: Target) -> Items:
-    return [
-        {"type": "function_call_output", "call_id": id, "output": _content(result.content)}
-        for id, _, result in answers
-    ]
+class _History(EncodedHistory):
+    def user(self, content: Content) -> Items:
+        return [{"role": "user", "content": _content(content)}]
+
+    def assistant(self, message: AssistantMessage, parts: list[ReplyPart], ids: Ids) -> Items:
+        return _output_items(parts, message.tool_calls, ids)
+
+    def results(self, answers: list[AnsweredCall]) -> Items:
+        return [
+            {"type": "function_call_output", "call_id": id, "output": _content(result.content)}
+            for id, _, result in answers
+        ]
 
 
-_ENCODERS = MessageEncoders(user=_user, assistant=_assistant, results=_results, fillers={})
+def _output_items(parts: list[ReplyPart], calls: Sequence[ToolCall], ids: Ids) -> Items:
+    items: Items = []
+    for kind, value, fields in parts:
+        # The same Azure deployment may have stored state through Chat Completions.
+        fields = {key: fields[key] for key in ("id", "phase") if key in fields}
+        if kind == "opaque":
+            items += [value] if "type" in value else []
+        elif kind == "call":
+            call = calls[value]
+            function = {"name": legal_name(call.name), "arguments": dumps(call.arguments).decode()}
+            items.append({"type": "function_call", "call_id": ids[value], **function, **fields})
+        elif value.strip() or "id" in fields:
+            items.append(_message_item(value, fields))
+    return items
 
 
 class Decoder(ReplyDecoder):
@@ -151,7 +149,6 @@ class Decoder(ReplyDecoder):
         super().__init__(target, request)
         self._earlier: Items = []
         """The output before a pause."""
-        self._has_text = False
         self._restart()
 
     def _restart(self) -> None:
@@ -170,10 +167,7 @@ class Decoder(ReplyDecoder):
             if text := string(event["delta"]):
                 self._fragments.append(text)
                 if self._open.get("phase") != "commentary":
-                    if self.gap_is_due:
-                        self.stream_gap()
-                    self._has_text = True
-                    self.deltas.append(TextDelta(text))
+                    self.stream_text(text)
         elif kind in _THINKING:
             if text := string(event["delta"]):
                 self._thinking.append(text)
@@ -183,7 +177,7 @@ class Decoder(ReplyDecoder):
         elif kind == "response.output_item.added":
             self._open, self._fragments = event["item"], []
             if self._open.get("type") == "web_search_call":
-                self.gap_is_due = self._has_text
+                self.searched()
         elif kind == "response.output_item.done":
             self._items.append(event["item"])
             self._open, self._fragments = {}, []
@@ -197,7 +191,7 @@ class Decoder(ReplyDecoder):
             failure = parse_error(
                 body.get("error") or {}, default_status=400 if body.get("error") else 500
             )
-            failure.usage = self._total_usage()
+            failure.usage = self.total(self._usage)
             raise failure
         if status in ("cancelled", "queued", "in_progress"):
             raise AttemptError("invalid_response", f"The response is {status}, not finished.")
@@ -226,18 +220,15 @@ class Decoder(ReplyDecoder):
         if self._cut_short or not said or any(i.get("phase") != "commentary" for i in said):
             return None
         self._earlier += self._items
-        self.paused_usage = self._total_usage()
+        self.paused_usage = self.total(self._usage)
         self._restart()
-        reply_parts = _builder(self._earlier).parts
-        return self.request.followed_by(
-            _assistant(AssistantMessage(), reply_parts, (), self.target)
-        )
+        return self.request.followed_by(_output_items(_builder(self._earlier).parts, (), ()))
 
     def reply(self) -> Reply:
         items = self._earlier + self._items
         refused = any(part.get("type") == "refusal" for item in items for part in _parts(item))
         cut_short = FinishReason.REFUSAL if refused else self._cut_short
-        return _builder(items).reply(self.target, cut_short, self._total_usage())
+        return _builder(items).reply(self.target, cut_short, self.total(self._usage))
 
     def progress(self) -> tuple[Usage, Iterable[str]]:
         if self._usage.output_tokens:
@@ -246,9 +237,6 @@ class Decoder(ReplyDecoder):
         texts = [part.get("text") or "" for item in said for part in _parts(item)]
         calls = [item.get("arguments") or "" for item in said]
         return self._usage, [*self._thinking, *texts, *calls, *self._fragments]
-
-    def _total_usage(self) -> Usage:
-        return self._usage if self.paused_usage is None else self.paused_usage + self._usage
 
 
 def _builder(items: Items) -> ReplyBuilder:

@@ -181,15 +181,15 @@ def resolve_ref(root: Schema, ref: object) -> Schema | None:
 
 def aliases_of(tools: Sequence[ToolSpec]) -> Aliases:
     """The names that change under `Rule.PORTABLE_NAMES`."""
-    try:
-        return {tool.name: names for tool in tools if (names := memo(tool)["aliases"])}
-    except KeyError:
-        for tool in tools:
-            if "aliases" not in memo(tool):
-                adapter = _Adapter(loads(dumps(tool.parameters)), Rule.PORTABLE_NAMES)
-                adapter.adapt_root()
-                memo(tool)["aliases"] = adapter.aliases
-    return aliases_of(tools)
+    aliases = {}
+    for tool in tools:
+        if (names := memo(tool).get("aliases")) is None:
+            adapter = _Adapter(loads(dumps(tool.parameters)), Rule.PORTABLE_NAMES)
+            adapter.adapt_root()
+            names = memo(tool)["aliases"] = adapter.aliases
+        if names:
+            aliases[tool.name] = names
+    return aliases
 
 
 def with_aliases(messages: Sequence[Message], aliases: Aliases) -> list[Message]:
