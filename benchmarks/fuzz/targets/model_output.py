@@ -74,7 +74,7 @@ async def partial_json(data):
 
 def _json(data):
     with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(data)
+        return json.loads(data, parse_constant=int)  # which refuses NaN and Infinity
 
 
 received = []
