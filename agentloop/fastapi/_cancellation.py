@@ -1,8 +1,8 @@
 """Cancelling a run when its client disconnects or the server shuts down."""
 
 import asyncio
-from collections.abc import Awaitable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import TypeVar
 
 import anyio
@@ -34,8 +34,9 @@ async def cancel_on_disconnect(request: Request, run: Awaitable[T]) -> T:
             The 503 is sent as the `shutting_down` problem, unless the app handles it itself.
     """
     try:
-        with track_request(), until_disconnect(request.receive):
-            return await run
+        with track_request():
+            async with until_disconnect(request.receive):
+                return await run
     except asyncio.CancelledError as cancellation:
         if not uncancel_if_shutdown(cancellation):
             raise
@@ -72,8 +73,8 @@ async def wait_for_runs(timeout: float | None = None) -> None:
     await wait()
 
 
-@contextmanager
-def until_disconnect(receive: Receive) -> Iterator[anyio.CancelScope]:
+@asynccontextmanager
+async def until_disconnect(receive: Receive) -> AsyncIterator[anyio.CancelScope]:
     """Cancel the block if the client leaves. A task group would cost several times as much."""
 
     async def watch() -> None:
@@ -90,7 +91,8 @@ def until_disconnect(receive: Receive) -> Iterator[anyio.CancelScope]:
             yield scope
         finally:
             watcher.cancel()
-    if watcher.done():
+    await asyncio.sleep(0)  # lets it end. A wait could hang: middleware can swallow a cancellation
+    if watcher.done() and not watcher.cancelled():
         watcher.result()
 
 

@@ -150,28 +150,24 @@ class RunResponse(StreamingResponse):
     async def _send_events(self, writer: "_ResponseWriter", receive: Receive) -> Exception | None:
         """Send events until the run ends or the client leaves. Returns the run's exception."""
         failure: Exception | None = None
-        with until_disconnect(receive) as scope, writer.kept_alive(self._heartbeat, scope):
+        async with until_disconnect(receive) as scope:
             try:
-                async with self._events as events:
-                    if isinstance(events, Follower) and self._starts_at_once(events):
-                        writer.add(_HEARTBEAT)  # its next event may be a long way off
-                    await self._send_batches(writer)
-                    if not writer.started and (text := self._encode_nothing()):
-                        writer.add(text)
-                writer.complete = True
-            except _ClientDisconnected:
-                pass
-            except RunInterrupted as error:
-                # An EventSource gives up on any status but 200, and this run may yet be resumed.
-                failure = error
-                writer.add(_HEARTBEAT)
+                with suppress(_ClientDisconnected), writer.kept_alive(self._heartbeat, scope):
+                    async with self._events:
+                        await self._send_batches(writer)
+                    writer.complete = True
             except Exception as error:
                 failure = error
+        if isinstance(failure, RunInterrupted):
+            # An EventSource gives up on any status but 200, and this run may yet be resumed.
+            writer.add(_HEARTBEAT)
         return failure
 
     async def _send_batches(self, writer: "_ResponseWriter") -> None:
         """Write once for all the events that are there already. Nothing is held while waiting."""
         events = self._events
+        if isinstance(events, Follower) and self._starts_at_once(events):
+            writer.add(_HEARTBEAT)  # its next event may be a long way off
         while True:
             wait = not writer.unsent
             if event := await next_event(events, wait=wait):
@@ -182,9 +178,11 @@ class RunResponse(StreamingResponse):
                 if text := self._encode(event):
                     writer.add(text)
             elif wait:
-                return
+                break
             if not event or writer.unsent >= _BATCH_CHARS:
                 await writer.write()
+        if not writer.started and (text := self._encode_nothing()):
+            writer.add(text)
 
 
 def _should_raise(error: Exception, scope: Scope) -> bool:

@@ -105,3 +105,14 @@ async def test_a_follower_gets_a_stored_run_in_one_write_with_an_id_for_each_eve
     assert len(set(ids)) == len(events_of(write)) == 6
     async with conversation.follow(after=ids[3]) as events:
         assert [event.type async for event in events] == ["text_delta", "run_finished"]
+
+
+async def test_a_response_that_has_sent_heartbeats_leaves_no_task():
+    writes, tasks = [], asyncio.all_tasks()
+
+    async def answer(_):
+        await until(lambda: ": ping\n\n" in writes)
+        return "Hi."
+
+    await get(RunResponse(Agent(ScriptedModel(answer)).stream("Hi"), heartbeat=0.01), writes)
+    assert asyncio.all_tasks() == tasks
