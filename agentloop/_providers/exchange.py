@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import re
 import time
 import zlib
@@ -32,43 +33,75 @@ _KEEP_ALIVE = re.compile(rb'\s*(\{\s*"type"\s*:\s*"(ping|keep.?alive)"|$)')
 
 
 class Exchange:
-    __slots__ = "_batches", "_response", "_timeout", "request"
+    __slots__ = "_batches", "_progress", "_response", "_timeout", "_timer", "request"
 
-    def __init__(self, request: HttpRequest, batches: bool) -> None:
-        self.request = request
-        self._timeout = request.timeout or float("inf")
-        self._batches = batches and SUPPORTED and self._timeout >= 1  # a batch is not a stall
+    def __init__(self, request: HttpRequest, timeout: float, batches: bool) -> None:
+        self.request, self._timeout = request, timeout
+        self._batches = batches and SUPPORTED and timeout >= 1  # a batch is not a stall
         self._response: HttpResponse | None = None
+        self._timer: asyncio.TimerHandle | None = None
 
     async def make(
         self, transport: Transport, framing: type[Framing], decoder: ReplyDecoder, emit: Emit | None
     ) -> None:
         """Raise `AttemptError` unless the reply is complete. Exceptions from `emit` propagate."""
+        with anyio.CancelScope() as scope:
+            self._progress = time.monotonic()
+            self._cancel_if_stalled(scope)
+            try:
+                response = self._response = await self._send(transport)
+                self._progress = time.monotonic()
+                await self._read(response, framing, decoder, emit)
+                return
+            finally:
+                if self._timer:
+                    self._timer.cancel()
+                if self._response:
+                    await self._response.aclose()
+        if self._response and self._response.status >= 400:  # that still says what happened
+            raise parse_error("", self._response.status, self.headers())
+        what = "The reply stalled for" if self._response else "No reply came within"
+        raise AttemptError("timeout", f"{what} {self._timeout:g} s.")
+
+    def _cancel_if_stalled(self, scope: anyio.CancelScope) -> None:
+        """One timer, moved only when it fires, costs less than a limit on every read and write."""
+        left = max(self._progress, self.request.sent_at) + self._timeout - time.monotonic()
+        if left <= 0:
+            scope.cancel()
+        elif self._timeout < math.inf:
+            later = asyncio.get_running_loop().call_later
+            self._timer = later(min(left, self._timeout), self._cancel_if_stalled, scope)
+
+    async def _send(self, transport: Transport) -> HttpResponse:
         try:
             if self.request.auth is None:
-                response = await transport.send(self.request)
-            else:
-                from agentloop._providers.transports.auth_flow import send_with_auth
+                return await transport.send(self.request)
+            from agentloop._providers.transports.auth_flow import send_with_auth
 
-                response = await send_with_auth(transport, self.request)
+            return await send_with_auth(transport, self.request)
         except Exception as error:
             if failure := failure_of(error):
                 raise failure from None
             raise
-        self._response = response
-        try:
-            headers = {name.lower(): value for name, value in response.headers}
-            body = _Body(response.read, headers)
-            if not 200 <= response.status < 300:
-                raise await self._error(response.status, body)
-            if framing.content_type not in headers.get(b"content-type", b"").lower():
-                data = await body.whole(self._timeout)
-                if not framing.start.match(data):
-                    return _decode_body(data, decoder)
-                body.unread(data)  # a stream with the wrong content type
-            await self._read_events(response, body, framing(), decoder, emit)
-        finally:
-            await response.aclose()
+
+    async def _read(
+        self,
+        response: HttpResponse,
+        framing: type[Framing],
+        decoder: ReplyDecoder,
+        emit: Emit | None,
+    ) -> None:
+        headers = {name.lower(): value for name, value in response.headers}
+        body = _Body(response.read, headers)
+        if not 200 <= response.status < 300:
+            raise await self._error(response.status, body)
+        if framing.content_type not in headers.get(b"content-type", b"").lower():
+            data = await body.whole()
+            if not framing.start.match(data):
+                _decode_body(data, decoder)
+                return
+            body.unread(data)  # a stream with the wrong content type
+        await self._read_events(response, body, framing(), decoder, emit)
 
     def headers(self) -> dict[str, str]:
         """The response's, if there was one."""
@@ -82,7 +115,7 @@ class Exchange:
         if self._response is not None:
             return 200 <= self._response.status < 300
         timed_out = isinstance(error, AttemptError) and error.kind == "timeout"
-        return self.request.sent and (timed_out or not isinstance(error, Exception))
+        return self.request.sent_at > 0 and (timed_out or not isinstance(error, Exception))
 
     async def _read_events(
         self,
@@ -92,8 +125,7 @@ class Exchange:
         decoder: ReplyDecoder,
         emit: Emit | None,
     ) -> None:
-        deltas, decode, batches = decoder.deltas, decoder.event, None
-        last_progress, closed = time.monotonic(), False
+        deltas, decode, batches, closed = decoder.deltas, decoder.event, None, False
         try:
             while not decoder.done and not closed:
                 try:
@@ -105,6 +137,10 @@ class Exchange:
                     raise AttemptError("incomplete_stream", text) from None
                 closed = not chunk
                 events = parser.feed(chunk) if chunk else parser.close()
+                # Keep-alives are not progress, and waiting for a reader is not a stall.
+                progressed = not all(map(_KEEP_ALIVE.match, events))
+                if progressed:
+                    self._progress = math.inf
                 for data in events:
                     try:
                         decode(_raise_if_error(loads(data)))
@@ -121,11 +157,8 @@ class Exchange:
                 else:
                     if batches:
                         batches.hold()
-                # Keep-alives satisfy the socket's timeout, but they are not progress.
-                if events and not all(map(_KEEP_ALIVE.match, events)):
-                    last_progress = time.monotonic()
-                elif not closed and time.monotonic() - last_progress > self._timeout:
-                    raise AttemptError("timeout", f"The stream stalled for {self._timeout:g} s.")
+                if progressed:
+                    self._progress = time.monotonic()
         finally:
             if batches:
                 batches.close()
@@ -133,6 +166,7 @@ class Exchange:
             text = "The stream ended before the reply was complete."
             raise AttemptError("incomplete_stream", text)
         if not closed:  # read it to its end, so that its connection can be reused
+            self._progress = math.inf
             with anyio.move_on_after(_DRAIN_SECONDS), contextlib.suppress(AttemptError):
                 while await body.read():
                     pass
@@ -147,7 +181,7 @@ class Exchange:
             )
             return parse_error(text, status)
         try:
-            data = await body.whole(self._timeout, _MAX_ERROR_BYTES)
+            data = await body.whole(_MAX_ERROR_BYTES)
         except AttemptError:
             data = b""  # the status still says what happened
         try:
@@ -202,14 +236,11 @@ class _Body:
             if chunk or not raw:
                 return chunk
 
-    async def whole(self, timeout: float, max_bytes: int = MAX_REPLY_BYTES) -> bytes:
-        chunks, size, started = [], 0, time.monotonic()
+    async def whole(self, max_bytes: int = MAX_REPLY_BYTES) -> bytes:
+        chunks, size = [], 0
         while size <= max_bytes and (chunk := await self.read()):
             chunks.append(chunk)
             size += len(chunk)
-            if time.monotonic() - started > timeout:
-                text = f"The reply was still incomplete after {timeout:g} s."
-                raise AttemptError("timeout", text)
         return b"".join(chunks)
 
     def unread(self, data: bytes) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -101,7 +102,7 @@ class RemoteModel:
         self._api = _Api(provider, vendor, self._model)
         self._fallback_api = vendor.fallback and _Api(provider, vendor.fallback, self._model)
         self._connections = connections
-        self._timeout, self._batch_streams = timeout, batch_streams
+        self._timeout, self._batch_streams = timeout or math.inf, batch_streams
         self._prefixes = prefixes
         self._cache = adjustment_cache
         self._identity = f"{provider.api} {self._model}"
@@ -231,8 +232,8 @@ class RemoteModel:
         url = endpoint.urls[prepared.target.stream or prepared.request.stream]
         for _ in range(MAX_PAUSES + 1):
             assert body is not None
-            request = HttpRequest(url, endpoint.headers, body, self._timeout, endpoint.auth)
-            exchange = Exchange(request, self._batch_streams)
+            request = HttpRequest(url, endpoint.headers, body, endpoint.auth)
+            exchange = Exchange(request, self._timeout, self._batch_streams)
             try:
                 if endpoint.credentials:
                     signer = await endpoint.credentials.signer()

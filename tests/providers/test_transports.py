@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gc
 import gzip
 import itertools
 import socket
@@ -179,7 +180,9 @@ async def test_a_server_that_never_reads_times_out(http, scheme):
         async with Client(providers=providers, http=http, timeout=0.2, max_attempts=1) as client:
             raised = await failure(client, messages=[UserMessage("x" * 2**24)])
     assert raised.kind == "timeout"
-    if scheme == "https":  # the handshake never ended, so nothing was sent
+    if scheme == "https" and isinstance(
+        http, str
+    ):  # the handshake never ended, so nothing was sent
         assert raised.usage.total_tokens == 0
 
 
@@ -206,6 +209,38 @@ async def test_cancelling_closes_the_connection(either_server, new_http, how, re
     await asyncio.wait([task])
     await server.all_closed()
     assert (await ask(client)).message.text == "Hello"
+
+
+async def test_a_handshake_that_is_given_up_closes_its_socket(built_in):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"https://127.0.0.1:{silent.getsockname()[1]}"
+        providers = {"acme": Provider(api="openai-chat", base_url=url)}
+        client = Client(providers=providers, http=built_in)
+        gc.disable()
+        try:
+            asking = asyncio.create_task(ask(client))
+            accepted, _ = await asyncio.to_thread(silent.accept)
+            reader, writer = await asyncio.open_connection(sock=accepted)
+            await reader.read(1)
+            asking.cancel()
+            async with asyncio.timeout(10):
+                await reader.read()
+        finally:
+            gc.enable()
+        assert reader.at_eof()
+        writer.close()
+
+
+async def test_a_stream_that_outlasts_the_timeout_is_not_a_stall(server, http):
+    tokens = [part for _ in range(12) for part in (chunk(content="a"), 0.1)]
+    server.replies = [as_events(*tokens, *text_events("openai-chat"))]
+    client = server.client(http=http, timeout=0.9, max_attempts=1)
+    assert (await ask(client, lambda event: None)).message.text == "a" * 12
+
+
+async def test_an_error_whose_body_stalls_keeps_its_status(server, http):
+    server.replies = [ScriptedReply([b"{", HANG], 401)]
+    assert (await failure(server.client(http=http, timeout=0.5))).kind == "auth"
 
 
 async def test_a_request_cancelled_at_any_moment_leaves_the_client_usable(server, http):

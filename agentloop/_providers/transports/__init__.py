@@ -29,6 +29,7 @@ else:
     Auth = Http = Any
 
 CONNECT_SECONDS = 20.0
+"""The only time limit that a transport keeps. The caller cancels a request that stalls."""
 KEEP_ALIVE = 30.0
 WRITE_STEP = 2**18
 """A body is written in pieces of this size, so that a large one does not stall the event loop."""
@@ -40,12 +41,10 @@ class HttpRequest:
     headers: Mapping[str, str]
     """The names are in lower case. Whoever adds headers replaces this, so they can be redacted."""
     body: bytes
-    timeout: float | None
-    """For each read and each write."""
     auth: Auth | None = None
     method: str = "POST"
-    sent: bool = False
-    """The transport sets this once it has a connection, or at once if it cannot tell."""
+    sent_at: float = 0.0
+    """The `time.monotonic()` of the latest write. A transport that cannot tell sets it at once."""
 
 
 class HttpResponse(ABC):

@@ -22,7 +22,7 @@ async def send_with_auth(transport: Transport, request: HttpRequest) -> HttpResp
         while True:
             request.method, request.url = outgoing.method, str(outgoing.url)
             request.headers, request.body = outgoing.headers, await outgoing.aread()
-            request.sent = False
+            request.sent_at = 0.0
             response = await transport.send(request)
             seen = library.Response(
                 response.status, headers=response.headers, content=_body(response), request=outgoing

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import time
 from collections.abc import Awaitable
 from socket import socket
 from ssl import SSLContext
@@ -31,6 +32,7 @@ class AiohttpTransport:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE),
             cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
             auto_decompress=False,
             max_field_size=_MAX_HEADER_BYTES,
         )
@@ -45,7 +47,6 @@ class AiohttpTransport:
             headers=request.headers,
             data=_Upload(request),
             allow_redirects=False,
-            timeout=_timeouts(request.timeout),
             proxy=proxy,
             ssl=context,
         )
@@ -66,15 +67,11 @@ class _Upload(aiohttp.Payload):
 
     async def write(self, writer: AbstractStreamWriter) -> None:
         request = self._request
-        request.sent, body = True, request.body
-        if len(body) <= 2**15:  # the socket's buffer takes it at once
-            await writer.write(body)
-            return
-        for start in range(0, len(body), WRITE_STEP):
-            async with asyncio.timeout(request.timeout):  # aiohttp has no limit for writes
-                await writer.write(body[start : start + WRITE_STEP])
+        for start in range(0, len(request.body), WRITE_STEP):
             if start:
                 await asyncio.sleep(0)
+            request.sent_at = time.monotonic()
+            await writer.write(request.body[start : start + WRITE_STEP])
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
         return self._request.body.decode(encoding, errors)
@@ -89,7 +86,7 @@ class _Response(HttpResponse):
         self._watch_parser()
 
     def _watch_parser(self) -> None:
-        """After a corrupt chunk, aiohttp cancels its own timeout and leaves the reader waiting."""
+        """After a corrupt chunk, aiohttp closes the connection but leaves the reader waiting."""
         connection = self._response.connection
         if connection and connection.protocol is not None:
             if isinstance(error := connection.protocol.exception(), HttpProcessingError):
@@ -122,9 +119,3 @@ def _route(url: str) -> tuple[URL, str | None, SSLContext]:
         proxy = f"http://{proxy}"
     exact = URL(parts._replace(netloc=origin.raw_authority).geturl(), encoded=True)
     return exact, proxy, ssl_context("https" in (parts.scheme, urlsplit(proxy or "").scheme))
-
-
-@functools.lru_cache(maxsize=16)
-def _timeouts(seconds: float | None) -> aiohttp.ClientTimeout:
-    connect = min(seconds or CONNECT_SECONDS, CONNECT_SECONDS)
-    return aiohttp.ClientTimeout(connect=connect, sock_read=seconds)

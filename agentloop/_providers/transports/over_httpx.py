@@ -1,7 +1,7 @@
 """The default transport, and the one over a user's own httpx or httpx2 client.
 
-httpx's pool scans all its connections on every request, so its cost grows with their square.
-Here each pool holds one connection, and each server's idle pools are kept on a stack.
+httpx's pool scans all its connections on every request, so its cost grows with their square. The
+default transport keeps each server's idle connections on a stack instead.
 """
 
 import functools
@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 from urllib.request import getproxies
 
 import anyio
+import httpcore
 import httpx
 
 from agentloop._providers.transports import (
@@ -25,20 +26,48 @@ from agentloop._providers.transports import (
     ssl_context,
 )
 
-Origin: TypeAlias = tuple[str, str, int | None]
-Pool: TypeAlias = httpx.AsyncHTTPTransport | httpx.AsyncClient
+Origin: TypeAlias = tuple[bytes, bytes, int]
 
-_LIMITS = httpx.Limits(
-    max_connections=None, max_keepalive_connections=None, keepalive_expiry=KEEP_ALIVE
-)
+_TIMEOUTS = {"timeout": httpx.Timeout(None, connect=CONNECT_SECONDS).as_dict()}
+
+
+class _Connection(httpx.AsyncHTTPTransport):
+    """One connection, still behind httpx's transport, which is what mocks and tracers patch."""
+
+    def __init__(self, origin: Origin) -> None:
+        context = ssl_context(origin[0] == b"https")
+        super().__init__(verify=context)
+        self._own = httpcore.AsyncHTTPConnection(httpcore.Origin(*origin), context, KEEP_ALIVE)
+        self._pool = self._own  # type: ignore[assignment]
+
+    def is_usable(self) -> bool:
+        return not (self._own.is_closed() or self._own.has_expired())
+
+
+class _ProxiedConnection(httpx.AsyncClient):
+    """Only a client knows which hosts the environment's proxies apply to."""
+
+    def __init__(self, origin: Origin) -> None:
+        limits = httpx.Limits(keepalive_expiry=KEEP_ALIVE)
+        super().__init__(verify=ssl_context(origin[0] == b"https"), limits=limits)
+
+    def is_usable(self) -> bool:
+        return True
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        return await self.send(request, stream=True)
+
+
+Connection: TypeAlias = _Connection | _ProxiedConnection
 
 
 class HttpxTransport:
     def __init__(self) -> None:
-        self._proxied = not {"http", "https", "all"}.isdisjoint(getproxies())
+        proxied = not {"http", "https", "all"}.isdisjoint(getproxies())
+        self._connect = _ProxiedConnection if proxied else _Connection
         self._parse = functools.lru_cache(maxsize=256)(_parse)
-        self._all: set[Pool] = set()
-        self._idle: dict[Origin, deque[tuple[float, Pool]]] = {}
+        self._all: set[Connection] = set()
+        self._idle: dict[Origin, deque[tuple[float, Connection]]] = {}
         self._next_sweep = time.monotonic() + KEEP_ALIVE
         self._closed = False
 
@@ -49,26 +78,16 @@ class HttpxTransport:
             url,
             headers=request.headers,
             content=request.body,
-            extensions=_timeouts(request),
+            extensions=_TIMEOUTS,
         )
         outgoing.stream = _Upload(request)
-        if time.monotonic() > self._next_sweep:
-            await self._close_expired()
-        if idle := self._idle.get(origin):
-            pool = idle.pop()[1]
-        else:
-            # Only a client knows which hosts the environment's proxies apply to.
-            kind = httpx.AsyncClient if self._proxied else httpx.AsyncHTTPTransport
-            self._all.add(pool := kind(verify=ssl_context(url.scheme == "https"), limits=_LIMITS))
+        connection = await self._take(origin)
         try:
-            if isinstance(pool, httpx.AsyncClient):
-                response = await pool.send(outgoing, stream=True)
-            else:
-                response = await pool.handle_async_request(outgoing)
+            response = await connection.handle_async_request(outgoing)
         except BaseException:
-            await self._discard(pool)
+            await self._discard(connection)
             raise
-        return HttpxResponse(response, functools.partial(self._release, origin, pool))
+        return HttpxResponse(response, functools.partial(self._release, origin, connection))
 
     async def aclose(self) -> None:
         self._closed = True
@@ -76,16 +95,26 @@ class HttpxTransport:
         while self._all:
             await self._discard(next(iter(self._all)))
 
-    async def _release(self, origin: Origin, pool: Pool, reusable: bool) -> None:
-        if reusable and not self._closed:
-            self._idle.setdefault(origin, deque()).append((time.monotonic(), pool))
-        else:  # after a cancellation, httpx can keep a connection that it never reuses
-            await self._discard(pool)
+    async def _take(self, origin: Origin) -> Connection:
+        if time.monotonic() > self._next_sweep:
+            await self._close_expired()
+        while idle := self._idle.get(origin):
+            if (connection := idle.pop()[1]).is_usable():
+                return connection
+            await self._discard(connection)
+        self._all.add(connection := self._connect(origin))
+        return connection
 
-    async def _discard(self, pool: Pool) -> None:
-        self._all.discard(pool)
+    async def _release(self, origin: Origin, connection: Connection, reusable: bool) -> None:
+        if reusable and not self._closed:
+            self._idle.setdefault(origin, deque()).append((time.monotonic(), connection))
+        else:
+            await self._discard(connection)
+
+    async def _discard(self, connection: Connection) -> None:
+        self._all.discard(connection)
         with anyio.CancelScope(shield=True):
-            await pool.aclose()
+            await connection.aclose()
 
     async def _close_expired(self) -> None:
         now = time.monotonic()
@@ -109,12 +138,12 @@ class BorrowedTransport:
             request.url,
             headers=request.headers,
             content=request.body,
-            extensions=_timeouts(request),
+            extensions=_TIMEOUTS,
         )
         auth = self.library.USE_CLIENT_DEFAULT
         if request.auth is not None:  # the other library's has already been applied
             auth = request.auth if isinstance(request.auth, self.library.Auth) else None
-        request.sent = True
+        request.sent_at = time.monotonic()
         try:
             response = await self._client.send(
                 outgoing, stream=True, auth=auth, follow_redirects=False
@@ -136,9 +165,10 @@ class _Upload(httpx.ByteStream):
         self._request = request
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        self._request.sent, body = True, self._request.body
-        for start in range(0, len(body), WRITE_STEP):
-            yield body[start : start + WRITE_STEP]
+        request = self._request
+        for start in range(0, len(request.body), WRITE_STEP):
+            request.sent_at = time.monotonic()
+            yield request.body[start : start + WRITE_STEP]
 
 
 class HttpxResponse(HttpResponse):
@@ -182,13 +212,8 @@ class HttpxResponse(HttpResponse):
 
 def _parse(url: str) -> tuple[httpx.URL, Origin]:
     parsed = httpx.URL(url)
-    return parsed, (parsed.scheme, parsed.host, parsed.port)
-
-
-def _timeouts(request: HttpRequest) -> dict[str, Any]:
-    seconds = request.timeout
-    connect = min(seconds or CONNECT_SECONDS, CONNECT_SECONDS)
-    return {"timeout": {"connect": connect, "read": seconds, "write": seconds, "pool": seconds}}
+    port = parsed.port or (443 if parsed.scheme == "https" else 80)
+    return parsed, (parsed.raw_scheme, parsed.raw_host, port)
 
 
 def basic_auth(user: str, password: str) -> httpx.Auth:
