@@ -263,6 +263,8 @@ class Attempts:
         self._bills.append(bill)
         if self._streamed:  # around_request is asking again
             await self._emit(Discarded("rejected"))
+        if self.concurrency is None and self.tracer is None:
+            return await self._attempt(args, bill)
         async with self.concurrency.semaphore() if self.concurrency else _NO_LIMIT:
             if self.tracer is None:
                 return await self._attempt(args, bill)

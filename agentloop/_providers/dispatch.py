@@ -95,11 +95,11 @@ class Dispatcher:
         if self.override is not None:
             rates = self.rates.get(model) or self.rates.get(self.override.name)
             return ModelObjectSender(self.override, rates)
-        self.check(model)
         prefix, _, name = model.partition(":")
+        if (known := self._remote_models.get(model)) is None:
+            self.check(model)
         provider = self.providers.get(prefix)
         environment = () if provider else environment_of(prefix)
-        known = self._remote_models.get(model)
         if known is not None and known[0] == environment:
             return known[1]
         from agentloop._providers.remote_model import RemoteModel

@@ -81,11 +81,14 @@ class HttpxTransport:
             extensions=_TIMEOUTS,
         )
         outgoing.stream = _Upload(request)
-        connection = await self._take(origin)
+        opened: list[Any] = []
+        if (connection := await self._take(origin)) is None:
+            self._all.add(connection := self._connect(origin))
+            outgoing.extensions["trace"] = functools.partial(_note_socket, opened)
         try:
             response = await connection.handle_async_request(outgoing)
         except BaseException:
-            await self._discard(connection)
+            await self._discard(connection, *opened)
             raise
         return HttpxResponse(response, functools.partial(self._release, origin, connection))
 
@@ -95,15 +98,14 @@ class HttpxTransport:
         while self._all:
             await self._discard(next(iter(self._all)))
 
-    async def _take(self, origin: Origin) -> Connection:
+    async def _take(self, origin: Origin) -> Connection | None:
         if time.monotonic() > self._next_sweep:
             await self._close_expired()
         while idle := self._idle.get(origin):
             if (connection := idle.pop()[1]).is_usable():
                 return connection
             await self._discard(connection)
-        self._all.add(connection := self._connect(origin))
-        return connection
+        return None
 
     async def _release(self, origin: Origin, connection: Connection, reusable: bool) -> None:
         if reusable and not self._closed:
@@ -111,10 +113,11 @@ class HttpxTransport:
         else:
             await self._discard(connection)
 
-    async def _discard(self, connection: Connection) -> None:
+    async def _discard(self, connection: Connection, *sockets: Any) -> None:
         self._all.discard(connection)
         with anyio.CancelScope(shield=True):
-            await connection.aclose()
+            for each in connection, *sockets:
+                await each.aclose()
 
     async def _close_expired(self) -> None:
         now = time.monotonic()
@@ -208,6 +211,12 @@ class HttpxResponse(HttpResponse):
         finally:
             if self._release:
                 await self._release(reusable)
+
+
+async def _note_socket(opened: list[Any], event: str, details: dict[str, Any]) -> None:
+    """httpcore leaves a socket open if it is cancelled during the TLS handshake."""
+    if event == "connection.connect_tcp.complete":
+        opened.append(details["return_value"])
 
 
 def _parse(url: str) -> tuple[httpx.URL, Origin]:
