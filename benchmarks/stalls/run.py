@@ -92,6 +92,8 @@ async def cases(url, clients, store, only):
 
     if "image" in only:
         for kept, as_prompt, (api, http) in itertools.product((None, store), (True, False), routes):
+            if kept and as_prompt == (http == "aiohttp"):
+                continue  # storing is slow, so the two transports share these cases
             row = f"A 20 MB image as a {'prompt' if as_prompt else 'tool result'}"
             work = functools.partial(
                 image, agent("image", api, http, tools=[lookup]), kept, as_prompt
