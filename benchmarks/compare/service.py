@@ -35,6 +35,8 @@ SERVICES = {
         "Pydantic AI", "peer_pydantic_ai", rig.SERVICE_PACKAGES["pydantic-ai-slim"]
     ),
 }
+PUBLISHED = list(SERVICES)
+SERVICES["ours_pyqwest"] = ours("agentloop, pyqwest", packages=["pyqwest==0.16.0"], pyqwest=True)
 RATE, SECONDS = 3, 6
 FIGURES = {
     "cpu": "CPU ms a chat",
@@ -90,7 +92,7 @@ def main():
     given = parser.parse_args()
     if min(given.rounds, given.rate, given.seconds) <= 0:
         parser.error("--rounds, --rate and --seconds are above 0.")
-    names = given.contenders or list(SERVICES)
+    names = given.contenders or PUBLISHED
 
     rig.install("service-rig", rig.SERVICE_PACKAGES["rig"])
     for name in names:

@@ -9,10 +9,11 @@ from agentloop import Agent, Client
 from agentloop.fastapi import ChatRequest, RunResponse, add_exception_handlers
 
 
-def build(tools, postgres=False, **client):
-    agent = Agent(
-        f"openai-chat:{MODEL}", instructions=INSTRUCTIONS, tools=tools, client=Client(**client)
-    )
+def build(tools, postgres=False, pyqwest=False, **settings):
+    if pyqwest:
+        from services import over_pyqwest
+    client = over_pyqwest.client() if pyqwest else Client(**settings)
+    agent = Agent(f"openai-chat:{MODEL}", instructions=INSTRUCTIONS, tools=tools, client=client)
     store = None
     if postgres:
         from agentloop.stores import PostgresStore
