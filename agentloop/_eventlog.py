@@ -260,13 +260,10 @@ class EventLog:
             self.wake()
         return self._events[number - self._first]
 
-    async def read(self) -> Event | None:
-        """The stream's next event, or None after the last one."""
-        while (event := self.take()) is None:
-            if self._read >= self._end and (self.closed or not self.has_readers):
-                break
-            await self.change()
-        return event
+    @property
+    def is_read_out(self) -> bool:
+        """Whether the stream has had its last event."""
+        return self._read >= self._end and (self.closed or self.abandoned)
 
     def begin(self, run_id: str) -> None:
         self.begun = run_id

@@ -108,7 +108,7 @@ class Follower(EventStream[OutputT]):
         with anyio.CancelScope(shield=True):
             await self._watching.aclose()
 
-    async def _read(self, *, wait: bool) -> Event | None:
+    async def _read(self, *, wait: bool, iterating: bool = False) -> Event | None:
         if (feed := self._feed) is None:
             raise RuntimeError("Enter the stream first: async with conversation.follow() as events")
         partial = self._partial
@@ -128,12 +128,14 @@ class Follower(EventStream[OutputT]):
                 if not wait:
                     break
                 await feed.events.change()
-            elif event := self._end(feed):
-                if partial and (output := partial.last()):
+            elif event := await self._end(feed):
+                if partial and (output := await partial.last()):
                     return output
                 self._at.advance(event)
                 self._moved = self._over = True
                 return event
+        if iterating:
+            raise StopAsyncIteration
         return None
 
     def _is_running(self, feed: Feed) -> bool:
@@ -203,11 +205,11 @@ class Follower(EventStream[OutputT]):
         error = recorded_failure(result, "recorded") if result.severity else None
         return ToolFinished(call=turn.started[result.tool_call_id], result=result, error=error)
 
-    def _end(self, feed: Feed) -> RunFinished | None:
+    async def _end(self, feed: Feed) -> RunFinished | None:
         """The run's last event. A run that has none is followed by the next, or raises."""
         record, trail = feed.history.runs.get(id := self._run_id or ""), feed.history.trails.get(id)
         if record and trail and (reason := record.ending):
-            self._result = self._rebuild(feed, record, trail, reason)
+            self._result = await self._rebuild(feed, record, trail, reason)
             return RunFinished(self._result)
         following = self._next_run(feed) if trail else None
         if following and feed.events.closed and following != feed.run_id:
@@ -218,7 +220,7 @@ class Follower(EventStream[OutputT]):
             raise feed.error or _exception(record)
         return None
 
-    def _rebuild(
+    async def _rebuild(
         self, feed: Feed, record: RunRecord, trail: Trail, reason: StopReason
     ) -> RunResult[Any]:
         messages = (*feed.history.closed[: trail.end], *trail.open_results)
@@ -232,7 +234,7 @@ class Follower(EventStream[OutputT]):
                 if final := final_result(messages[-1], tools):
                     output = tools[final.tool]._returns.restore(final.content, record.output)
                 elif agent.read_output and not record.output:
-                    output = agent.read_output(text)
+                    output = await agent.read_output(text)
         return RunResult(
             stop_reason=reason,
             text=text,

@@ -6,7 +6,7 @@ its connection, let the calls that must finish do so, and left a valid history.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Generic, Self, TypeVar
 
 import anyio
@@ -136,37 +136,47 @@ class EventStream(Generic[OutputT]):
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Event:
-        if event := await self._read(wait=True):
-            return event
-        raise StopAsyncIteration
+    def __anext__(self) -> Coroutine[Any, Any, Event]:
+        # A coroutine around another would add to the cost of every event.
+        return self._read(wait=True, iterating=True)  # type: ignore[return-value]
 
-    async def _read(self, *, wait: bool) -> Event | None:
+    async def _read(self, *, wait: bool, iterating: bool = False) -> Event | None:
         """None after the last event. Unless it may `wait`, also if the next is not there yet."""
         if self._handle is None:
             raise RuntimeError("Enter the stream first: async with agent.stream(...) as events")
         events, partial = self._handle.events, self._partial
         if partial and (output := await partial.next()):
             return output
-        if event := self._held_back or events.take() or (await events.read() if wait else None):
-            if partial:
-                partial.observe(event)
-                output = partial.last() if type(event) is RunFinished else None
-                self._held_back = event if output else None
-                if output:
+        while (event := self._held_back or events.take()) is None:
+            if not wait:
+                return None
+            if events.is_read_out:
+                await self._finish(self._handle.task)
+                if iterating:
+                    raise StopAsyncIteration
+                return None
+            await events.change()
+        if partial:
+            partial.observe(event)
+            if type(event) is RunFinished:
+                self._held_back = event
+                if output := await partial.last():
                     return output
-            if type(event) is StepStarted:  # nothing before it counts
-                self._uncounted.clear()
-            elif len(self._uncounted) >= _MAX_UNCOUNTED:
-                self._count()
-            self._uncounted.append(event)
-            return event
-        if wait:
-            await asyncio.wait((self._handle.task,))
-            if not self._over:
-                self._over = True
-                self._handle.task.result()
-        return None
+                self._held_back = None
+        if type(event) is StepStarted:  # nothing before it counts
+            self._uncounted.clear()
+        elif len(self._uncounted) >= _MAX_UNCOUNTED:
+            self._count()
+        self._uncounted.append(event)
+        return event
+
+    async def _finish(self, task: asyncio.Task[Any]) -> None:
+        """Wait for the run's end, and raise its exception once."""
+        if not task.done():
+            await asyncio.wait((task,))
+        if not self._over:
+            self._over = True
+            task.result()
 
 
 def next_event(stream: EventStream[Any], *, wait: bool) -> Awaitable[Event | None]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import anyio
 
 from agentloop._loop.history import Entry, History, RunRecord
-from agentloop._loop.records import encode
+from agentloop._loop.records import encode_async
 from agentloop._types.messages import ToolResult
 from agentloop._types.store import Lease
 
@@ -39,7 +39,7 @@ class Journal:
         self.history.validate(entries)
         entries = self._with_summaries(entries) if self._summaries else entries
         if self._lease:
-            await self._write(self._lease, [*map(encode, entries)])
+            await self._write(self._lease, entries)
         self.history.add(*entries)
 
     async def record(self, *entries: ToolResult | RunRecord) -> None:
@@ -47,7 +47,7 @@ class Journal:
         complete = self._with_summaries(entries) if self._summaries else entries
         self.history.add(*complete)
         if self._lease and not self.error:
-            await self._write(self._lease, [*map(encode, complete)])
+            await self._write(self._lease, complete)
 
     async def confirm_lease(self) -> None:
         if self._lease:
@@ -61,11 +61,12 @@ class Journal:
         summaries, self._summaries = self._summaries, {}
         return *entries[:-1], replace(run, summaries=summaries)
 
-    async def _write(self, lease: Lease, records: Sequence[str]) -> None:
+    async def _write(self, lease: Lease, entries: Sequence[Entry]) -> None:
         with anyio.CancelScope(shield=True):
             async with self._writing:
                 if self.error:
                     raise self.error
+                records = await encode_async(entries)
                 try:
                     await (lease.append(records) if records else lease.confirm())
                 except Exception as error:

@@ -70,15 +70,15 @@ class PartialOutputs:
             self._complete = span
         return self._event(span) if just_ended or length - self._given_at >= gap else None
 
-    def last(self) -> PartialOutput | None:
+    async def last(self) -> PartialOutput | None:
         """The event that is still owed when the run finishes."""
         if self._ended:
             return None
-        self._ended, span, text = True, self._scanner.answer, self._text.since(0)
-        if span is None or _QUOTED.match(text):
-            for value in whole_value(text):
-                if span is None or isinstance(value, str):
-                    return PartialOutput(value)
+        span, text = self._scanner.answer, self._text.since(0)
+        values = await whole_value(text) if span is None or _QUOTED.match(text) else []
+        self._ended = True
+        if values and (span is None or isinstance(values[0], str)):
+            return PartialOutput(values[0])
         return self._event(span) if span else None
 
     def _add(self, text: str) -> None:

@@ -18,6 +18,7 @@ from agentloop._types.context import Context
 from agentloop._types.events import ToolFinished
 from agentloop._types.exceptions import CannotResume
 from agentloop._types.messages import AssistantMessage, ToolCall
+from agentloop._types.results import jsonable
 from agentloop._types.schemas import problems
 
 _DUPLICATE = (
@@ -177,11 +178,22 @@ def _duplicates(calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> dict[st
             with suppress(Exception):  # invalid arguments are reported when the call is executed
                 # Validation can make equal arguments differ, as with a default of uuid4().
                 sent, valid = call.arguments, tool._validate(call.arguments)
-                if any(n == call.name and (s == sent or v == valid) for n, s, v in seen):
+                if any(n == call.name and (_same(s, sent) or _same(v, valid)) for n, s, v in seen):
                     found[call.id] = outcomes.skipped(call, _DUPLICATE)
                 else:
                     seen.append((call.name, sent, valid))
     return found
+
+
+def _same(first: object, second: object) -> bool:
+    """As `==`, except that True is not 1 and False is not 0."""
+    return first == second and _booleans(jsonable(first)) == _booleans(jsonable(second))
+
+
+def _booleans(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _booleans(member) for key, member in value.items()}
+    return [*map(_booleans, value)] if isinstance(value, list) else isinstance(value, bool)
 
 
 async def _must_wait(tool: Tool | None, call: ToolCall, context: Context) -> bool | ToolFinished:

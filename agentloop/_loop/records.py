@@ -9,15 +9,17 @@
 
 import asyncio
 import json
+import os
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from agentloop._loop.history import Approved, Entry, History, Rewind, RunRecord
 from agentloop._tools.result_content import json_copy
+from agentloop._types.content import parts_of
 from agentloop._types.exceptions import StoreError
 from agentloop._types.messages import ToolResult
 from agentloop._types.serialise import (
+    base64_slices,
     message_from_dict,
     message_to_dict,
     result_from_dict,
@@ -28,12 +30,21 @@ from agentloop._types.stops import Failure, StopReason
 from agentloop._types.usage import Usage
 
 VERSION = 1
-_QUICK_CHARS = 100_000
+_QUICK_CHARS, _QUICK_BYTES = 100_000, 1_000_000
+_FILE_MARK = os.urandom(16).hex()
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
 _NEWER_REASONS = StopReason.CANCELLED, StopReason.AWAITING_RESULT
 _OPTIONAL = "raised", "output", "delivered", "summaries"
 
 
 def encode(entry: Entry) -> str:
+    """Files are put in afterwards, since the json module is slow to look through their base64."""
+    files: list[bytes] = []
+
+    def set_aside(data: bytes) -> str:
+        files.append(data)
+        return _FILE_MARK
+
     body: dict[str, Any]
     if isinstance(entry, RunRecord):
         body = {"run": _run_to_dict(entry)}
@@ -42,10 +53,22 @@ def encode(entry: Entry) -> str:
     elif isinstance(entry, Rewind):
         body = {"rewind": entry.index}
     elif isinstance(entry, ToolResult):
-        body = {"result": result_to_dict(entry)}
+        body = {"result": result_to_dict(entry, set_aside)}
     else:
-        body = {"message": message_to_dict(entry)}
-    return json.dumps({"v": VERSION, **body}, separators=(",", ":"))
+        body = {"message": message_to_dict(entry, set_aside)}
+    first, *rest = _to_json({"v": VERSION, **body}).split(_FILE_MARK, len(files))
+    pieces = [first]
+    for data, following in zip(files, rest, strict=True):
+        pieces += *base64_slices(data), following
+    return "".join(pieces)
+
+
+async def encode_async(entries: Sequence[Entry]) -> list[str]:
+    """`encode` each, in a thread if their files are large enough to hold up the event loop."""
+    parts = [part for entry in entries for part in parts_of(getattr(entry, "content", ""))]
+    if sum(len(part.data) for part in parts if not isinstance(part, str)) < _QUICK_BYTES:
+        return [*map(encode, entries)]
+    return await asyncio.to_thread(list, map(encode, entries))
 
 
 async def replay_async(id: str, records: Sequence[str]) -> History:
@@ -90,7 +113,10 @@ def _decode(data: dict[str, Any]) -> Entry:
 
 def _run_to_dict(run: RunRecord) -> dict[str, Any]:
     fields = {name: getattr(run, name) for name in run.__slots__}
-    fields |= {"usage": asdict(run.usage), "error": run.error and run.error.to_dict()}
+    fields |= {
+        "usage": {name: getattr(run.usage, name) for name in Usage.__slots__},
+        "error": run.error and run.error.to_dict(),
+    }
     fields["seconds"] = round(run.seconds, 3)
     fields["output"] = [json_copy(output) for output in run.output]
     if run.stop_reason in _NEWER_REASONS:  # earlier releases would refuse the record

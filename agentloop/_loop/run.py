@@ -227,12 +227,11 @@ class Run:
                     raise
         if self._cancellation.cancelled_caught and self._events.abandoned:
             raise asyncio.CancelledError
-        if limit and self._cancelled:
-            self.stop(StopReason.CANCELLED)
-        elif limit:  # a payment of unknown outcome matters more than a limit
+        if limit:  # a payment of unknown outcome is reported, and matters more than a limit
             undecided = self._outcomes is not None
             failure = self.unfixable_in(self.history.step_results()) if undecided else None
-            self.stop(StopReason.UNFIXABLE_ERROR if failure else limit, failure)
+            reason = StopReason.UNFIXABLE_ERROR if failure else limit
+            self.stop(StopReason.CANCELLED if self._cancelled else reason, failure)
         return self._result()
 
     async def _store_end(self, outcome: RunResult[Any] | BaseException) -> None:

@@ -1,6 +1,6 @@
 """An agent's settings, checked and ready for the loop."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -30,7 +30,7 @@ class Settings:
     errors: ErrorRegistry
     breaker: CircuitBreaker | None
     strategy: RetryStrategy[Any] | None
-    read_output: Callable[[str], Any] | None
+    read_output: Callable[[str], Awaitable[Any]] | None
     """From an accepted text to its output, if the strategy only validates a type."""
     limits: Limits
     fallback: tuple[str | Model, ...]

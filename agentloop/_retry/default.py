@@ -40,7 +40,7 @@ class Default(TypedStrategy[T]):
         self, call_args: CallArgs, attempt_number: int, model_output: str
     ) -> tuple[Behavior, CallArgs, T | None]:
         try:
-            self._require_output_type(model_output)
+            await self._require_output_type(model_output)
             if self.validator and not await resolved(self.validator(model_output)):
                 raise ValueError("the validator returned false")
             result: Any = self.converter(model_output) if self.converter else model_output

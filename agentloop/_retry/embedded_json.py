@@ -1,11 +1,14 @@
 """Finds the JSON in a reply that has prose or code fences around it, in linear time."""
 
+import asyncio
+import heapq
 import json
 import re
 from collections.abc import Iterator
 
 MAX_CANDIDATES = 64
 _MAX_RESCANS = 8
+_QUICK_CHARS = 4000
 
 # A JSON string holds no raw line break, so a fence that needs one is never inside a string.
 _FENCE = re.compile(r"```[\w+-]{0,16}[ \t]{0,16}\r?\n(.*?)```", re.DOTALL)
@@ -14,19 +17,21 @@ _PROSE_BRACKETS = re.compile(r"\[(?: ?|\d{1,3})\]")
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 
 
-def json_candidates(text: str) -> Iterator[str]:
+async def embedded_json(text: str) -> list[str]:
     """Pieces of the text that may be its JSON, most likely first.
 
-    A value nested in another is never yielded, so part of a wrong answer cannot be accepted.
+    A value nested in another is never among them, so part of a wrong answer cannot be accepted.
+    A long text is searched in a thread, because that could hold up the event loop.
     """
-    yield text
-    # In a reply that is JSON as a whole, a fence or a bracket is part of some string.
-    if _is_json(text):
-        return
-    spans = sorted(_bracketed_spans(text), key=len, reverse=True)[:MAX_CANDIDATES]
-    blocks = (block.strip() for block in _FENCE.findall(text))
-    fenced = sorted(blocks, key=len, reverse=True)[:MAX_CANDIDATES]
-    yield from dict.fromkeys([*fenced, *spans])
+    return _search(text) if len(text) < _QUICK_CHARS else await asyncio.to_thread(_search, text)
+
+
+def _search(text: str) -> list[str]:
+    if _is_json(text):  # so a fence or a bracket is part of some string
+        return []
+    spans = heapq.nlargest(MAX_CANDIDATES, _bracketed_spans(text), key=len)
+    blocks = (block[1].strip() for block in _FENCE.finditer(text))
+    return list(dict.fromkeys([*heapq.nlargest(MAX_CANDIDATES, blocks, key=len), *spans]))
 
 
 def _is_json(text: str) -> bool:

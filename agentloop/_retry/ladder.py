@@ -33,9 +33,9 @@ class TypedStrategy(RetryStrategy[T]):
 
     _output_type: OutputType | None = None
 
-    def _require_output_type(self, text: str) -> None:
+    async def _require_output_type(self, text: str) -> None:
         if self._output_type:
-            self._output_type(text)
+            await self._output_type(text)
 
 
 class Ladder(TypedStrategy[T]):
@@ -100,7 +100,7 @@ class Ladder(TypedStrategy[T]):
         return Behavior.RETRY, call_args, None
 
     async def _value(self, text: str, context: Context) -> Any:
-        self._require_output_type(text)
+        await self._require_output_type(text)
         value = await resolved(self._check(text))
         if self._verify is not None:
             returned = await resolved(self._verify(value, context))

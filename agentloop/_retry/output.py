@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic_core import ValidationError
 
-from agentloop._retry.embedded_json import json_candidates
+from agentloop._retry.embedded_json import embedded_json
 from agentloop._types.schemas import adapter_and_schema, problems
 
 
@@ -21,20 +21,25 @@ class OutputType:
                 "dataclass or a JSON-compatible type, or give Ladder a function of the text."
             ) from None
 
-    def __call__(self, text: str) -> Any:
-        errors: list[ValidationError] = []
+    async def __call__(self, text: str) -> Any:
         text = text.encode(errors="replace").decode().removeprefix("\ufeff").strip()
+        try:
+            return self._adapter.validate_json(text)
+        except ValidationError as error:
+            errors = [error.with_traceback(None)]
         failed_at = 0
-        for candidate in json_candidates(text):
+        for candidate in await embedded_json(text):
             if failed_at and text.rfind(candidate) < failed_at:
                 continue  # do not accept an earlier example or draft in place of a wrong answer
             try:
                 return self._adapter.validate_json(candidate)
             except ValidationError as error:
-                errors.append(error)
-                if candidate is not text and self._looks_like_answer(candidate):
+                errors.append(error.with_traceback(None))
+                if self._looks_like_answer(candidate):
                     failed_at = text.rfind(candidate)
-        parsed = [e for e in errors if e.errors(include_url=False)[0]["type"] != "json_invalid"]
+        parsed = [
+            e for e in errors if e.error_count() > 1 or e.errors()[0]["type"] != "json_invalid"
+        ]
         try:
             return self._adapter.validate_python(text)  # an enum's value or a date, unquoted
         except ValidationError:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from agentloop._retry.embedded_json import json_candidates
+from agentloop._retry.embedded_json import embedded_json
 
 MAX_DEPTH = 500
 """The json module recurses, so a deeper value could not be parsed or sent on."""
@@ -165,9 +165,10 @@ def _is_scalar(token: str) -> bool:
     return bool(match and (match.lastindex is None or math.isfinite(float(token))))
 
 
-def whole_value(text: str) -> list[Any]:
+async def whole_value(text: str) -> list[Any]:
     """The value of a whole reply in which the scanner finds none, such as `7`, `[]` or `"a"`."""
-    for candidate in json_candidates(text.removeprefix("\ufeff").strip()):
+    text = text.removeprefix("\ufeff").strip()
+    for candidate in text, *await embedded_json(text):
         with suppress(ValueError, RecursionError):
             value = json.loads(candidate)
             json.dumps(value, allow_nan=False)

@@ -7,6 +7,7 @@ cannot represent is replaced, where it stands, by the most that can safely be sa
 import base64
 import contextlib
 import dataclasses
+import gc
 import inspect
 import json
 import os
@@ -15,10 +16,12 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import date, datetime
 from decimal import Decimal
+from itertools import repeat
+from operator import length_hint
 from typing import Any
 from uuid import UUID
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json, to_jsonable_python
 
 from agentloop import _log
 from agentloop._redaction import describe, redact, redact_advice
@@ -32,6 +35,8 @@ MAX_SECONDS = 2
 MAX_BINARY_BYTES = 1024
 _MAX_DEPTH, _MAX_OBJECT_DEPTH, _MAX_OBJECT_TEXT = 100, 3, 20_000
 _COMMON_SCALARS = frozenset({date, datetime, Decimal, UUID})
+_PLAIN = frozenset({dict, list, str, int, float, bool, type(None), date, datetime, Decimal})
+_MAX_PLAIN_DEPTH = 12
 _CREDENTIAL = (
     r"(?i)passw|passphrase|secret|credential|cookie|authoriz|bearer|private|token(?!s)"
     r"|(api|access|signing|session|license)[_-]?key|(\b|_)(pass|pwd?|key|auth|pin|salt|jwt|otp)$"
@@ -44,7 +49,9 @@ def result_content(value: object) -> Content:
             return str.__str__(value)  # an enum that is a string is shown as its value
         if isinstance(value, Image | Document):
             return (value,)
-        if isinstance(value, list | tuple) and any(isinstance(v, Image | Document) for v in value):
+        if isinstance(value, list | tuple) and any(
+            map(isinstance, value, repeat(Image | Document))
+        ):
             return [p for v in value for p in ([v] if isinstance(v, Part) else _json_parts(v))]
     except Exception:  # a lazy proxy can raise even in isinstance
         pass
@@ -78,11 +85,34 @@ def json_copy(value: object) -> Any:
 
 def _json_parts(value: object) -> list[Part]:
     """The value as JSON text, followed by the images and documents that were inside it."""
+    with contextlib.suppress(Exception):
+        if _is_plain(value) and '"None":' not in (
+            text := to_json(value, fallback=_unwrap).decode()
+        ):
+            return [text]  # to_json would write a key of None as "None"
     try:
         return [_to_text(value)]
     except Exception:
         converter = _Converter()
         return [_to_text(converter.convert(value, 0)), *converter.attachments]
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether pydantic's fast `to_json` may have it. That would read an endless iterator forever.
+
+    `gc.get_referents` lists the members of all the lists and dicts of one level in a single call.
+    """
+    level = [value]
+    for _ in range(_MAX_PLAIN_DEPTH):
+        if others := set(map(type, level)) - _PLAIN:
+            if not all(hasattr(kind, "__pydantic_serializer__") for kind in others):
+                return False
+            level = [member for member in level if type(member) not in others]
+        if sum(map(length_hint, filter(gc.is_tracked, level))) > MAX_VALUES:
+            return False  # a list may hold itself many times over
+        if not (level := gc.get_referents(*level)):
+            return True
+    return False
 
 
 def _to_text(value: object) -> str:
@@ -120,7 +150,6 @@ def _unwrap(value: Any) -> Any:
     return list(value)
 
 
-# Not pydantic's faster to_json, which would read an endless iterator forever.
 _encode: Callable[[object], str] = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), default=_unwrap
 ).encode

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from pydantic.json_schema import GenerateJsonSchema
 
 MAX_PROBLEMS = 20
+_MAX_READABLE = 10_000
+"""pydantic lists all of its errors or none, and more than these would stall the event loop."""
 
 
 def adapter_and_schema(annotation: Any) -> "tuple[TypeAdapter[Any], dict[str, Any]]":
@@ -39,6 +41,8 @@ def _generator() -> "type[GenerateJsonSchema]":
 
 def problems(error: ValidationError) -> str:
     """Describe each validation error and its location, for the model."""
+    if (count := error.error_count()) > _MAX_READABLE:
+        return f"{count:,} values do not match the schema"
     faults = error.errors(include_url=False, include_input=False, include_context=False)
     lines = [
         f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" if fault["loc"] else fault["msg"]

@@ -6,7 +6,7 @@ survive any file or database column.
 
 import base64
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 from agentloop._types.content import Content, Document, Image, Part
@@ -27,6 +27,16 @@ from agentloop._types.validity import check_history
 
 VERSION = 1
 _REQUIRED: Any = object()
+_SLICE = 3 * 4 * 2**16
+"""base64 is converted in slices, because one long call would keep every other thread waiting."""
+
+
+def base64_slices(data: bytes) -> list[str]:
+    return [base64.b64encode(data[at : at + _SLICE]).decode() for at in range(0, len(data), _SLICE)]
+
+
+def _base64(data: bytes) -> str:
+    return "".join(base64_slices(data))
 
 
 def dump_messages(messages: Iterable[Message]) -> str:
@@ -64,12 +74,12 @@ def load_messages(dump: str | bytes) -> tuple[Message, ...]:
     return check_history(messages, open_end=True)
 
 
-def message_to_dict(message: Message) -> dict[str, Any]:
+def message_to_dict(message: Message, binary: Callable[[bytes], str] = _base64) -> dict[str, Any]:
     data: dict[str, Any]
     if isinstance(message, UserMessage):
-        data = {"role": "user", "content": _content_to_json(message.content)}
+        data = {"role": "user", "content": _content_to_json(message.content, binary)}
     elif isinstance(message, ToolResultMessage):
-        data = {"role": "tool", "results": [result_to_dict(r) for r in message.results]}
+        data = {"role": "tool", "results": [result_to_dict(r, binary) for r in message.results]}
     else:
         state = message.state
         data = {"role": "assistant", "text": message.text} | _without_none(
@@ -126,11 +136,11 @@ def _call_from_dict(data: object) -> ToolCall:
     )
 
 
-def result_to_dict(result: ToolResult) -> dict[str, Any]:
+def result_to_dict(result: ToolResult, binary: Callable[[bytes], str] = _base64) -> dict[str, Any]:
     return {
         "tool_call_id": result.tool_call_id,
         "tool": result.tool,
-        "content": _content_to_json(result.content),
+        "content": _content_to_json(result.content, binary),
         "is_error": result.is_error,
     } | _without_none(
         error_type=result.error_type,
@@ -166,16 +176,16 @@ def _state_from_dict(data: dict[str, Any]) -> ProviderState:
     )
 
 
-def _content_to_json(content: Content) -> object:
-    return content if isinstance(content, str) else [_part_to_json(part) for part in content]
+def _content_to_json(content: Content, binary: Callable[[bytes], str]) -> object:
+    return content if isinstance(content, str) else [_part_to_json(p, binary) for p in content]
 
 
-def _part_to_json(part: Part) -> object:
+def _part_to_json(part: Part, binary: Callable[[bytes], str]) -> object:
     if isinstance(part, str):
         return part
     return _without_none(
         type="image" if isinstance(part, Image) else "document",
-        data=base64.b64encode(part.data).decode() or None,
+        data=binary(part.data) if part.data else None,
         media_type=part.media_type or None,
         url=part.url,
         name=part.name if isinstance(part, Document) else None,
@@ -191,8 +201,9 @@ def _content_from(holder: object) -> Content:
 def _part_from_json(part: object) -> Part:
     if isinstance(part, str):
         return part
-    kind = _get(part, "type", str)
-    data = base64.b64decode(_get(part, "data", str, ""), validate=True)
+    kind, text = _get(part, "type", str), _get(part, "data", str, "")
+    slices = (text[at : at + _SLICE] for at in range(0, len(text), _SLICE))
+    data = b"".join(base64.b64decode(each, validate=True) for each in slices)
     media_type, url = _get(part, "media_type", str, ""), _get(part, "url", str, None)
     if kind == "image":
         return Image(data, media_type=media_type, url=url)

@@ -6,7 +6,7 @@ import uuid
 import httpx
 import pytest
 
-from agentloop import Agent, Limits, tool
+from agentloop import Agent, FixableError, Limits, tool
 from agentloop.testing import ScriptedModel
 from tests.loop.scripts import call, notes, playing, results
 
@@ -198,3 +198,27 @@ async def test_not_ready_errors_between_polls_finish():
     model = ScriptedModel([*itertools.chain(*cycles), "Done."])
     result = await Agent(model, tools=[status, download]).run("Go")
     assert (result.output, notes(result)) == ("Done.", [])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "runs"),
+    [(1, True, 2), ({"on": [0]}, {"on": [False]}, 2), (1, 1.0, 1), (True, True, 1)],
+)
+async def test_a_boolean_is_not_the_same_argument_as_a_number(first, second, runs):
+    sent = []
+
+    @tool(idempotent=False)
+    async def send(value):
+        sent.append(value)
+
+    script = [[call("send", value=first), call("send", value=second)], "Done."]
+    await Agent(ScriptedModel(script), tools=[send]).run("Go")
+    assert len(sent) == runs
+
+
+async def test_calls_with_1_and_true_are_counted_apart():
+    async def check(value):
+        raise FixableError("No.")
+
+    script = [*(call("check", value=value) for value in (1, True, 1, True)), "Done."]
+    assert (await Agent(ScriptedModel(script), tools=[check]).run("Go")).output == "Done."

@@ -343,6 +343,8 @@ async def test_cancel_lets_a_payment_finish_and_its_unknown_outcome_is_reported(
     assert await there.cancel()
     result = await finish(there)
     assert (result.stop_reason, error_types(result)[1]) == ("cancelled", "TimeoutError")
+    assert result.error.tool == "pay"
+    assert "may have taken effect" in result.error.message
     assert (await there.resume()).stop_reason == "unfixable_error"
 
 
