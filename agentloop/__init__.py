@@ -9,8 +9,7 @@ from agentloop._loop.handle import EventStream
 from agentloop._loop.limits import Limits
 from agentloop._providers.client import Client
 from agentloop._providers.provider import Provider
-from agentloop._retry.default import Default
-from agentloop._retry.ladder import Ladder
+from agentloop._retry.ladder import Default, Ladder
 from agentloop._retry.remedies import (
     RaiseEffort,
     RaiseMaxTokens,

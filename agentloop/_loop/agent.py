@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack
 from agentloop._loop.conversation import Conversation
 from agentloop._loop.handle import EventStream
 from agentloop._loop.limits import Limits
-from agentloop._loop.settings import CheckPrompt, Instructions, Prepare, Settings
 from agentloop._loop.subagent import subagent_tool
-from agentloop._loop.team import Member, Team
+from agentloop._loop.team import CheckPrompt, Instructions, Prepare, Settings, Team
 from agentloop._providers.client import Client, models_of
 from agentloop._retry.ladder import (
     for_output_type,
@@ -155,8 +154,8 @@ class Agent(Generic[OutputT, RunDepsT]):
 
         given |= {"tools": tuple(declared.values()), "errors": errors, "client": client}
         self._given: dict[str, Any] = given
-        self._conversation_class = conversation_class
-        self._settings = Settings(
+        self._errors, self._client, self._conversation_class = errors, client, conversation_class
+        self._settings: Settings = Settings(
             name=name,
             call_args=CallArgs(
                 model=model,
@@ -181,11 +180,10 @@ class Agent(Generic[OutputT, RunDepsT]):
             prepare=one_or_many(prepare),
             check_prompt=check_prompt,
             models=models_of(client),
+            output_type=output_type,
+            handoffs=tuple(agent._settings for agent in handoffs),
         )
-        self._member: Member = Member(
-            self._settings, output_type, tuple(a._member for a in handoffs)
-        )
-        self._team = Team(self._member)
+        self._team = Team(self._settings)
 
     @property
     def model(self) -> str | Model:
@@ -199,8 +197,7 @@ class Agent(Generic[OutputT, RunDepsT]):
     @property
     def errors(self) -> ErrorRegistry:
         """The registry that was passed in or made. Rules added to it apply from then on."""
-        registry: ErrorRegistry = self._given["errors"]
-        return registry
+        return self._errors
 
     @property
     def limits(self) -> Limits:
@@ -208,8 +205,7 @@ class Agent(Generic[OutputT, RunDepsT]):
 
     @property
     def client(self) -> Client:
-        client: Client = self._given["client"]
-        return client
+        return self._client
 
     @overload
     def replace(

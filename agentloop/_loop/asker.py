@@ -16,7 +16,7 @@ from agentloop._loop.non_answers import (
 )
 from agentloop._loop.pending import hold_calls, may_hold
 from agentloop._loop.plan import Step
-from agentloop._loop.settings import Settings
+from agentloop._loop.team import Settings
 from agentloop._retry.answers import Accepted, ask, judge
 from agentloop._tools import outcomes
 from agentloop._tools.executor import ToolExecutor

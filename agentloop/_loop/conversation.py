@@ -19,7 +19,7 @@ from agentloop._loop.history import History, Rewind
 from agentloop._loop.journal import Journal
 from agentloop._loop.limits import Limits
 from agentloop._loop.opening import RunRequest
-from agentloop._loop.pending import Answers
+from agentloop._loop.pending import NO_ANSWERS, Answers
 from agentloop._loop.records import replay_async
 from agentloop._loop.relay import Feed, Relay, Sent, relay_for
 from agentloop._loop.run import Run
@@ -172,9 +172,7 @@ class Conversation(Generic[OutputT, RunDepsT]):
         `approvals` maps a pending call's id to True, or to False or a reason to deny it.
         `results` maps an external call's id to its value, or to an exception.
         """
-        request = RunRequest(
-            answers=Answers(approvals or {}, results or {}), deps=deps, limits=limits
-        )
+        request = _request(None, approvals, results, deps, limits)
         return await start_run(self, request, EventLog(on_event)).result()
 
     def stream(
@@ -192,13 +190,7 @@ class Conversation(Generic[OutputT, RunDepsT]):
 
         `partial_output` adds `PartialOutput` events to the stream. `on_event` does not get them.
         """
-        message = None if prompt is None else _prompt(prompt)
-        request = RunRequest(
-            prompt=message,
-            answers=Answers(approvals or {}, results or {}),
-            deps=deps,
-            limits=limits,
-        )
+        request = _request(prompt, approvals, results, deps, limits)
         events = EventLog(on_event, streamed=True)
         return EventStream(partial(start_run, self, request, events), partial_output=partial_output)
 
@@ -228,14 +220,7 @@ class Conversation(Generic[OutputT, RunDepsT]):
         It returns once the lease is held and the prompt is stored, or raises as `run` would. The
         run outlives its caller, so `deps` must too. Read it with `follow`.
         """
-        message = None if prompt is None else _prompt(prompt)
-        request = RunRequest(
-            prompt=message,
-            answers=Answers(approvals or {}, results or {}),
-            deps=deps,
-            limits=limits,
-        )
-        return await start_detached(self, request)
+        return await start_detached(self, _request(prompt, approvals, results, deps, limits))
 
     def follow(
         self, after: str | None = None, *, partial_output: bool = False
@@ -426,6 +411,14 @@ def _log_failure(task: asyncio.Task[Any]) -> None:
     """A started run has no caller to raise to."""
     if not task.cancelled() and (error := task.exception()):
         _log.warning("run_failed_unobserved", error=describe(error))
+
+
+def _request(
+    prompt: Content | None, approvals: Any, results: Any, deps: Any, limits: Limits | None
+) -> RunRequest:
+    message = None if prompt is None else _prompt(prompt)
+    answers = Answers(approvals or {}, results or {}) if approvals or results else NO_ANSWERS
+    return RunRequest(prompt=message, answers=answers, deps=deps, limits=limits)
 
 
 def _prompt(content: Content) -> UserMessage:

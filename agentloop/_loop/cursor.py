@@ -83,7 +83,7 @@ class Cursor:
 
 def end_of_trail(history: History, run_id: str) -> Callable[[], Cursor]:
     """Makes the cursor of a reader that has seen all that the run has stored by now."""
-    trail = history.trails.get(run_id)
+    trail = history.trails.get(run_id) if run_id in history.runs else None
     if not (trail and trail.turns):
         return partial(_start_of, run_id)
     turn = trail.turns[-1]

@@ -113,6 +113,8 @@ class Trail:
     pending: tuple[ToolCall, ...] = ()
 
 
+_Write: TypeAlias = tuple[str, int, int, str | None]
+"""Where a write ended: its run's id and steps, the number of closed messages, and the agent."""
 _NO_CALLS = AssistantMessage()
 
 
@@ -134,16 +136,33 @@ class History:
         self.runs: dict[str, RunRecord] = {}
         """By id. Rewound runs stay, because their usage does."""
         self.last_run: RunRecord | None = None
-        self.trails: dict[str, Trail] = {}
         self.delivered: set[str] = set()
         self.summaries: dict[str, str] = {}
         self._calls: dict[str, ToolCall] = {}
         """Those of `last_calls`, by id."""
         self._ids: set[str] = set()
-        self._unclaimed: list[Entry] = []
-        """What has been added since the last run record. Each write ends with its run's."""
+        self._has_citations = False
+        self._trails: dict[str, Trail] = {}
+        self._untraced: list[Entry | _Write] = []
+        """What has been added since `trails` was last read. Most runs have no follower."""
+        self._restart(messages)
+
+    def _restart(self, messages: Sequence[Message]) -> None:
+        """Add messages that belong to no run's trail."""
         self.add(*messages)
-        self._unclaimed.clear()
+        self._untraced.clear()
+        self._traced_calls = self.last_calls
+
+    @property
+    def trails(self) -> dict[str, Trail]:
+        """By run id, in order."""
+        untraced, start = self._untraced, 0
+        for at, write in enumerate(untraced):
+            if isinstance(write, tuple):
+                self._trace(untraced[start:at], *write)
+                start = at + 1
+        del untraced[:start]
+        return self._trails
 
     @property
     def messages(self) -> tuple[Message, ...]:
@@ -172,7 +191,7 @@ class History:
         return sum((run.usage for run in self.runs.values() if run.id != without), Usage())
 
     def citations(self, run_id: str) -> tuple[Citation, ...]:
-        turns = self.trails[run_id].turns if run_id in self.trails else ()
+        turns = self.trails[run_id].turns if self._has_citations and run_id in self.trails else ()
         return distinct_citations([c for turn in turns if turn.step for c in turn.reply.citations])
 
     def failure_of(self, result: ToolResult) -> Failure:
@@ -201,9 +220,12 @@ class History:
     def add(self, *entries: Entry) -> None:
         for entry in entries:
             if type(entry) is RunRecord:
-                self._add_run(entry)
+                self.last_run = self.runs[entry.id] = entry
+                self._untraced.append((entry.id, entry.steps, len(self.closed), self.agent))
+                if entry.ended or entry.delivered or entry.summaries:
+                    self._add_extras(entry)
                 continue
-            self._unclaimed.append(entry)
+            self._untraced.append(entry)
             if isinstance(entry, (AssistantMessage, UserMessage)):
                 self._add_message(entry)
             elif isinstance(entry, ToolResult):
@@ -222,7 +244,11 @@ class History:
         if self.is_open:
             self._require_closed()
         self.closed.append(message)
-        if isinstance(message, AssistantMessage) and message.tool_calls:
+        if isinstance(message, UserMessage):
+            return
+        if message.citations:
+            self._has_citations = True
+        if message.tool_calls:
             self.last_calls, self.results, self.is_open = message, {}, True
             self._calls = calls = {}
             for call in message.tool_calls:
@@ -246,32 +272,33 @@ class History:
             calls.append(call)
         return message if tuple(calls) == message.tool_calls else replace(message, tool_calls=calls)
 
-    def _add_run(self, record: RunRecord) -> None:
-        self.last_run = self.runs[record.id] = record
-        if record.delivered or record.summaries:
-            self.delivered.update(record.delivered)
-            self.summaries.update(record.summaries or ())
-        trail = self.trails.get(record.id) or self.trails.setdefault(record.id, Trail())
-        turns = trail.turns
-        for entry in self._unclaimed:
-            if isinstance(entry, AssistantMessage) and not entry.internal:
-                turns.append(turn := Turn(record.steps, entry, {}, []))
-                for call in entry.tool_calls:
-                    if not (call.needs_approval or call.external):
-                        turn.started[call.id] = call
-            elif isinstance(entry, (ToolResult, Approved)):
+    def _add_extras(self, record: RunRecord) -> None:
+        self.delivered.update(record.delivered)
+        self.summaries.update(record.summaries or ())
+        if record.ended and (self.is_open or record.id in self._trails):
+            trail = self.trails[record.id]
+            trail.pending = self.pending
+            trail.open_results = (self.step_results(),) if self.results and self.is_open else ()
+
+    def _trace(
+        self, entries: Sequence[object], run_id: str, steps: int, end: int, agent: str | None
+    ) -> None:
+        trail = self._trails.setdefault(run_id, Trail())
+        trail.end, trail.agent, turns = end, agent, trail.turns
+        for entry in entries:
+            if isinstance(entry, AssistantMessage):
+                self._traced_calls = entry if entry.tool_calls else self._traced_calls
+                if not entry.internal:
+                    free = [c for c in entry.tool_calls if not (c.needs_approval or c.external)]
+                    turns.append(Turn(steps, entry, {call.id: call for call in free}, []))
+            elif isinstance(entry, ToolResult | Approved):
                 if not turns:
-                    turns.append(Turn(0, self.last_calls, {}, []))
+                    turns.append(Turn(0, self._traced_calls, {}, []))
                 if isinstance(entry, ToolResult):
                     turns[-1].results.append(entry)
                 id = entry.tool_call_id if isinstance(entry, ToolResult) else entry.call_id
-                if id in self._calls:
-                    turns[-1].started.setdefault(id, self._calls[id])
-        self._unclaimed.clear()
-        trail.end, trail.agent = len(self.closed), self.agent
-        if record.ended:
-            trail.pending = self.pending
-            trail.open_results = (self.step_results(),) if self.results and self.is_open else ()
+                if id not in (started := turns[-1].started):
+                    started |= {c.id: c for c in self._traced_calls.tool_calls if c.id == id}
 
     def _rewind(self, index: int) -> None:
         """Call ids stay taken, so that none is ever used as an idempotency key twice."""
@@ -279,10 +306,9 @@ class History:
         kept, self.closed = self.closed[:index], []
         self.last_calls, self.results, self.held = _NO_CALLS, {}, {}
         self.last_run, self.agent, self.is_open = None, None, False
+        self._trails = {id: trail for id, trail in self.trails.items() if trail.end <= index}
         self._calls = {}
-        self.add(*kept)
-        self._unclaimed.clear()
-        self.trails = {id: trail for id, trail in self.trails.items() if trail.end <= index}
+        self._restart(kept)
 
     def _require_prompt(self, index: int) -> None:
         message = self.closed[index] if 0 <= index < len(self.closed) else None

@@ -75,7 +75,9 @@ async def replay_async(id: str, records: Sequence[str]) -> History:
     """`replay`, in a thread if the conversation is long enough to hold up the event loop."""
     if sum(map(len, records)) < _QUICK_CHARS:
         return replay(id, records)
-    return await asyncio.to_thread(replay, id, records)
+    history = await asyncio.to_thread(replay, id, records)
+    await asyncio.to_thread(lambda: history.trails)  # the first reading traces every record
+    return history
 
 
 def replay(id: str, records: Sequence[str]) -> History:

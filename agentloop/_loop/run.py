@@ -23,9 +23,8 @@ from agentloop._loop.pending import reopen
 from agentloop._loop.plan import Step, ends_run
 from agentloop._loop.relay import Inbox, LocalRelay, Sent, close_unless_waiting
 from agentloop._loop.repeats import NO_REPETITION, Repeats, Repetition
-from agentloop._loop.settings import Settings
 from agentloop._loop.step import StepRunner
-from agentloop._loop.team import Team, final_result
+from agentloop._loop.team import Settings, Team, final_result
 from agentloop._tools.executor import ToolExecutor
 from agentloop._tools.progress import Progress
 from agentloop._types.calls import Reply

@@ -1,39 +1,62 @@
-"""The agents that one conversation can be handed between, and the tools that do it."""
+"""An agent's checked settings, and the agents that one conversation can be handed between."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from agentloop._loop.history import handed_to
-from agentloop._loop.settings import Settings
+from agentloop._loop.limits import Limits
+from agentloop._retry.strategy import RetryStrategy
+from agentloop._taxonomy.registry import ErrorRegistry
+from agentloop._tools.breaker import CircuitBreaker
 from agentloop._tools.tool import Tool
-from agentloop._types.callbacks import resolved
+from agentloop._types.callbacks import MaybeAwaitable, resolved
+from agentloop._types.calls import CallArgs, Model
 from agentloop._types.content import Content
 from agentloop._types.context import Context
 from agentloop._types.exceptions import CannotResume
 from agentloop._types.messages import Message, ToolResult, ToolResultMessage
+from agentloop._types.scope import Models
+
+Prepare: TypeAlias = Callable[[CallArgs], MaybeAwaitable[CallArgs]]
+CheckPrompt: TypeAlias = Callable[[Content, Context], object]
+Instructions: TypeAlias = str | Callable[[Context], MaybeAwaitable[str | None]]
 
 
-@dataclass(frozen=True, slots=True)
-class Member:
-    """An agent as it was declared."""
-
-    settings: Settings
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    name: str | None
+    call_args: CallArgs
+    """What every run's first request starts from."""
+    instructions: Instructions | None
+    tools: Mapping[str, Tool]
+    errors: ErrorRegistry
+    breaker: CircuitBreaker | None
+    strategy: RetryStrategy[Any] | None
+    read_output: Callable[[str], Awaitable[Any]] | None
+    """From an accepted text to its output, if the strategy only validates a type."""
+    limits: Limits
+    fallback: tuple[str | Model, ...]
+    parallel_tools: bool
+    max_result_chars: int | None
+    prepare: tuple[Prepare, ...]
+    check_prompt: CheckPrompt | None
+    models: Models
     output_type: Any
-    handoffs: tuple["Member", ...]
+    handoffs: tuple["Settings", ...]
 
 
 class Team:
     """An agent, and every agent that its handoffs lead to. Each can hand back to its sender."""
 
-    def __init__(self, first: Member) -> None:
-        members: dict[str | None, Member] = {}
+    def __init__(self, first: Settings) -> None:
+        members: dict[str | None, Settings] = {}
         targets: dict[str | None, dict[str, None]] = {}
         waiting = [first]
         while waiting:
             member = waiting.pop()
-            if (name := member.settings.name) in members:
+            if (name := member.name) in members:
                 if members[name] is not member:
                     raise ValueError(
                         f"Two agents in these handoffs are named {name!r}. Rename one."
@@ -45,10 +68,8 @@ class Team:
                 _check_output(first, other)
                 targets.setdefault(own, {})[others] = targets.setdefault(others, {})[own] = None
             waiting += member.handoffs
-        self.agents = {
-            n: _with_transfers(m.settings, targets.get(n, {})) for n, m in members.items()
-        }
-        self.first = self.agents[first.settings.name]
+        self.agents = {n: _with_transfers(m, targets.get(n, {})) for n, m in members.items()}
+        self.first = self.agents[first.name]
 
     def agent(self, name: str | None) -> Settings:
         """The agent that a conversation was last handed to. None stands for the first."""
@@ -86,8 +107,8 @@ def final_result(message: object, tools: Mapping[str, Tool]) -> ToolResult | Non
     return None
 
 
-def _name(member: Member) -> str:
-    if not (isinstance(name := member.settings.name, str) and name.strip()):
+def _name(member: Settings) -> str:
+    if not (isinstance(name := member.name, str) and name.strip()):
         raise ValueError(
             "An agent that has handoffs, or is one, needs a name, because the model calls "
             "transfer_to_<name> to reach it. Pass Agent(name=...)."
@@ -95,14 +116,14 @@ def _name(member: Member) -> str:
     return name
 
 
-def _check_output(first: Member, other: Member) -> None:
+def _check_output(first: Settings, other: Settings) -> None:
     """Whichever agent ends a run, its caller expects the first agent's type."""
     wanted, given = first.output_type, other.output_type
     if isinstance(wanted, type) and isinstance(given, type) and issubclass(given, wanted):
         return
-    if first.settings.call_args.output_schema != other.settings.call_args.output_schema:
+    if first.call_args.output_schema != other.call_args.output_schema:
         raise TypeError(
-            f"The agents {first.settings.name!r} and {other.settings.name!r} have different output "
+            f"The agents {first.name!r} and {other.name!r} have different output "
             "types, and either may end a run. Give them the same output_type."
         )
 

@@ -1,4 +1,4 @@
-"""`Ladder`: checks each answer, and applies the next remedy after each rejection."""
+"""The built-in strategies: `Ladder`, and `Default`, which stands behind deprecated arguments."""
 
 import copy
 import inspect
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from typing_extensions import TypeForm
 
 T = TypeVar("T", default=Any, covariant=True)
+TextT = TypeVar("TextT", default=str, covariant=True)
 Rung = Remedy | tuple[Remedy, ...]
 Verify: TypeAlias = Callable[[T, Context], object]
 
@@ -32,10 +33,6 @@ class TypedStrategy(RetryStrategy[T]):
     """A built-in strategy. Before it calls a function of the text, it validates `output_type`."""
 
     _output_type: OutputType | None = None
-
-    async def _require_output_type(self, text: str) -> None:
-        if self._output_type:
-            await self._output_type(text)
 
 
 class Ladder(TypedStrategy[T]):
@@ -89,7 +86,7 @@ class Ladder(TypedStrategy[T]):
         except ValueError as raised:
             error = raised
         if attempt_number >= len(self._rungs):
-            raise exhausted_error(call_args, attempt_number, error, "Add a remedy") from error
+            raise _exhausted_error(call_args, attempt_number, error, "Add a remedy") from error
         for remedy in self._rungs[attempt_number]:
             call_args = await resolved(remedy(call_args, model_output, error))
             if not isinstance(call_args, CallArgs):
@@ -100,7 +97,8 @@ class Ladder(TypedStrategy[T]):
         return Behavior.RETRY, call_args, None
 
     async def _value(self, text: str, context: Context) -> Any:
-        await self._require_output_type(text)
+        if self._output_type:
+            await self._output_type(text)
         value = await resolved(self._check(text))
         if self._verify is not None:
             returned = await resolved(self._verify(value, context))
@@ -109,7 +107,49 @@ class Ladder(TypedStrategy[T]):
         return value
 
 
-def exhausted_error(
+class Default(TypedStrategy[TextT]):
+    """Asks up to `retries + 1` times, with unchanged messages. Prefer `Ladder`.
+
+    `validator(text)` runs, then `converter(text)`, which gives the result. The answer is rejected
+    if the validator returns a false value or either function raises. If a temperature was set, the
+    second attempt uses at least 0.2 and later ones at least 0.5.
+    """
+
+    def __init__(
+        self,
+        validator: Callable[[str], object] | None = None,
+        converter: Callable[[str], TextT] | None = None,
+        retries: int = 0,
+    ) -> None:
+        if not isinstance(retries, int) or retries < 0:
+            raise ValueError(f"retries must be a whole number, 0 or more, not {retries!r}.")
+        for name, function in ("validator", validator), ("converter", converter):
+            if function is not None and not callable(function):
+                raise TypeError(f"{name} must be a function that takes the text, not {function!r}.")
+        self.validator = validator
+        self.converter = converter
+        self.retries = retries
+
+    async def decide(
+        self, call_args: CallArgs, attempt_number: int, model_output: str
+    ) -> tuple[Behavior, CallArgs, TextT | None]:
+        try:
+            if self._output_type:
+                await self._output_type(model_output)
+            if self.validator and not await resolved(self.validator(model_output)):
+                raise ValueError("the validator returned false")
+            result: Any = self.converter(model_output) if self.converter else model_output
+            return Behavior.RETURN, call_args, await resolved(result)
+        except Exception as error:
+            if attempt_number >= self.retries:
+                raise _exhausted_error(call_args, attempt_number, error, "Raise retries") from error
+        if call_args.temperature is not None:
+            floor = 0.2 if attempt_number == 0 else 0.5
+            call_args = call_args.replace(temperature=max(call_args.temperature, floor))
+        return Behavior.RETRY, call_args, None
+
+
+def _exhausted_error(
     call_args: CallArgs, attempt_number: int, error: Exception, fix: str
 ) -> RetriesExhausted:
     count = f"{attempt_number + 1} attempts" if attempt_number else "1 attempt"

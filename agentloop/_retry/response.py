@@ -4,16 +4,14 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, Unpack, cast, overload
 
 from typing_extensions import TypeVar
 
 from agentloop._eventlog import EventLog
 from agentloop._providers.client import Client, models_of, one_call_client
 from agentloop._retry.answers import Accepted, ask, judge
-from agentloop._retry.default import Default
-from agentloop._retry.ladder import strategy_and_schema, switched_models
-from agentloop._retry.prompts import Prompt, parse_prompt
+from agentloop._retry.ladder import Default, strategy_and_schema, switched_models
 from agentloop._retry.strategy import RetryStrategy
 from agentloop._types.callbacks import OnEvent
 from agentloop._types.calls import (
@@ -25,14 +23,16 @@ from agentloop._types.calls import (
     one_or_many,
 )
 from agentloop._types.context import Attempt, Context
-from agentloop._types.exceptions import AgentLoopError, RunStopped
-from agentloop._types.messages import AssistantMessage, FinishReason, ToolCall
+from agentloop._types.exceptions import AgentLoopError, InvalidHistory, RunStopped
+from agentloop._types.messages import AssistantMessage, FinishReason, Message, ToolCall, UserMessage
 from agentloop._types.scope import Models, RunScope, scope_of
 from agentloop._types.usage import Usage
+from agentloop._types.validity import check_history
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
 
+Prompt: TypeAlias = str | Sequence[Message | Mapping[str, Any]]
 T = TypeVar("T", default=str)
 ResultT = TypeVar("ResultT", default=str, covariant=True)
 
@@ -154,7 +154,7 @@ async def get_response(
     check_settings(temperature=temperature, max_tokens=max_tokens, effort=effort)
     if not all(isinstance(spec, ToolSpec) for spec in tools):
         raise TypeError("get_response takes declared tools. Wrap each function: tool(function).")
-    system, history = parse_prompt(messages)
+    system, history = _parse_prompt(messages)
     scope = scope_of(context) if context else None
     call_args = CallArgs(
         model=model,
@@ -227,3 +227,43 @@ async def _ask_until_accepted(
         usage=context.usage,
         message=reply.message,
     )
+
+
+def _parse_prompt(prompt: Prompt) -> tuple[list[str], tuple[Message, ...]]:
+    """The texts of the leading system messages, and the other messages."""
+    if isinstance(prompt, str):
+        return [], check_history([UserMessage(prompt)])
+    if not isinstance(prompt, Sequence):
+        raise InvalidHistory(
+            f"messages must be a string or a list of messages, not a {type(prompt).__name__}."
+        )
+    system: list[str] = []
+    messages: list[object] = []
+    for index, item in enumerate(prompt):
+        if not isinstance(item, Mapping):
+            messages.append(item)
+            continue
+        role, content = item.get("role"), item.get("content")
+        if role == "user" and isinstance(content, list):
+            messages.append(UserMessage([_text_part(part) for part in content]))
+        elif not isinstance(content, str) or item.get("tool_calls"):
+            raise InvalidHistory(
+                f"Message {index} must be a dict of a role and text content. For anything more, "
+                "use UserMessage, AssistantMessage and ToolResultMessage."
+            )
+        elif role in ("system", "developer") and not messages:
+            system.append(content)
+        elif role in ("user", "assistant"):
+            messages.append(UserMessage(content) if role == "user" else AssistantMessage(content))
+        else:
+            raise InvalidHistory(
+                f"Message {index} has the role {role!r}. Use 'user' or 'assistant', "
+                "and put 'system' messages first."
+            )
+    if not messages:
+        raise InvalidHistory("There is nothing to answer. Pass at least one user message.")
+    return system, check_history(messages)
+
+
+def _text_part(part: object) -> Any:
+    return part.get("text") if isinstance(part, Mapping) and part.get("type") == "text" else part

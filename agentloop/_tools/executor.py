@@ -22,8 +22,7 @@ from agentloop._redaction import describe, redact_advice
 from agentloop._taxonomy.registry import ErrorRegistry
 from agentloop._tools import outcomes
 from agentloop._tools.breaker import CircuitBreaker
-from agentloop._tools.invocation import Invocation, invoke
-from agentloop._tools.threads import ThreadSlot
+from agentloop._tools.invocation import Invocation, ThreadSlot, invoke
 from agentloop._tools.tool import Tool
 from agentloop._types.context import Context
 from agentloop._types.events import ToolFinished
@@ -74,6 +73,9 @@ class ToolExecutor:
             return refusal
         while True:
             outcome, invocation = await self._try_once(tool, call, context, starting)
+            if not outcome.result.is_error:
+                self._succeeded_in_step.add(call.name)
+                return outcome
             if invocation is None and (recovered or failures):
                 outcome = outcomes.after_earlier_try(outcome)
             # A thread that timed out may still be running, so its call is not repeated.

@@ -37,6 +37,8 @@ _MAX_DEPTH, _MAX_OBJECT_DEPTH, _MAX_OBJECT_TEXT = 100, 3, 20_000
 _COMMON_SCALARS = frozenset({date, datetime, Decimal, UUID})
 _PLAIN = frozenset({dict, list, str, int, float, bool, type(None), date, datetime, Decimal})
 _MAX_PLAIN_DEPTH = 12
+_MAX_BITS = 2000
+"""str(int) has a digit limit, and takes quadratic time."""
 _CREDENTIAL = (
     r"(?i)passw|passphrase|secret|credential|cookie|authoriz|bearer|private|token(?!s)"
     r"|(api|access|signing|session|license)[_-]?key|(\b|_)(pass|pwd?|key|auth|pin|salt|jwt|otp)$"
@@ -85,11 +87,13 @@ def json_copy(value: object) -> Any:
 
 def _json_parts(value: object) -> list[Part]:
     """The value as JSON text, followed by the images and documents that were inside it."""
-    with contextlib.suppress(Exception):
+    try:
         if _is_plain(value) and '"None":' not in (
             text := to_json(value, fallback=_unwrap).decode()
         ):
             return [text]  # to_json would write a key of None as "None"
+    except Exception:  # a lone surrogate, or a model that cannot be serialised
+        pass
     try:
         return [_to_text(value)]
     except Exception:
@@ -108,6 +112,8 @@ def _is_plain(value: Any) -> bool:
             if not all(hasattr(kind, "__pydantic_serializer__") for kind in others):
                 return False
             level = [member for member in level if type(member) not in others]
+        if max(map(int.bit_length, filter(int.__instancecheck__, level)), default=0) > _MAX_BITS:
+            return False
         if sum(map(length_hint, filter(gc.is_tracked, level))) > MAX_VALUES:
             return False  # a list may hold itself many times over
         if not (level := gc.get_referents(*level)):
@@ -184,7 +190,7 @@ class _Converter:
     def _convert(self, value: Any, objects: int) -> Any:
         if isinstance(value, str):
             return redact_advice(value, _MAX_OBJECT_TEXT) if objects else str.__str__(value)
-        if isinstance(value, int) and value.bit_length() > 2000:  # str(int) has a digit limit
+        if isinstance(value, int) and value.bit_length() > _MAX_BITS:
             bits = value.bit_length()
             return str(Decimal(value)) if bits < 100_000 else f"<an integer of {bits:,} bits>"
         if value is None or issubclass(type(value), int | float):

@@ -10,9 +10,14 @@ from typing import Any
 
 from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
 
-from agentloop._tools.docstrings import parse_docstring
 from agentloop._tools.json_schema import MISSING, UNEXPECTED, JsonSchema, Problem
-from agentloop._tools.signature import Signature, docstring_of, parameters_of, unwrap_callable
+from agentloop._tools.signature import (
+    Signature,
+    docstring_of,
+    parameters_of,
+    parse_docstring,
+    unwrap_callable,
+)
 from agentloop._tools.type_hints import resolve_hint
 from agentloop._types.context import Context
 

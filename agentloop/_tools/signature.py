@@ -4,6 +4,7 @@ import copy
 import functools
 import inspect
 import math
+import re
 import typing
 from collections.abc import Callable
 from typing import Annotated, Any, NotRequired
@@ -11,12 +12,22 @@ from typing import Annotated, Any, NotRequired
 from pydantic_core import PydanticSerializationError, to_json
 from typing_extensions import TypedDict, Unpack
 
-from agentloop._tools.docstrings import parse_docstring
 from agentloop._tools.type_hints import resolve_hint
 from agentloop._types.context import Context
 from agentloop._types.schemas import adapter_and_schema
 
 Parameter = inspect.Parameter
+
+_HEADING = r"(?:Args|Arguments|Parameters|Params)"
+_INDENTED = r"(?:\n+[ \t]+.*)*"
+_NUMPY_ENTRY = r"(?:[\\*\w, ]+ :.*|\S.*(?=\n[ \t]))"  # unlike prose, it has a type or a note
+_PARAMETER_SECTIONS = "|".join(
+    [
+        rf"^(?:Keyword )?{_HEADING}:[ \t]*{_INDENTED}",  # Google
+        rf"^{_HEADING}[ \t]*\n-{{3,}}(?:\n+{_NUMPY_ENTRY}{_INDENTED})*",  # NumPy
+        rf"^[:@](?:param|parameter|arg|argument|type) .*{_INDENTED}",  # Sphinx and Epytext
+    ]
+)
 
 
 class Signature:
@@ -162,3 +173,32 @@ def _has_schema(annotation: Any) -> bool:
     except TypeError:
         return False
     return True
+
+
+def parse_docstring(docstring: str) -> tuple[str, dict[str, str]]:
+    """A description, which is all but the parameter sections, and a note for each parameter."""
+    text = inspect.cleandoc(docstring)
+    if re.match(rf"{_HEADING}:\n\S", text):  # cleandoc removed the indent of the entries
+        text = text.replace("\n", "\n    ")
+    if "\n" not in text and not text.startswith(":"):
+        return text, {}
+    sections = re.findall(_PARAMETER_SECTIONS, text, re.MULTILINE)
+    if not sections:
+        return text, {}
+    import docstring_parser
+
+    listing = re.sub(rf"\nKeyword {_HEADING}:", "", "\n".join(sections)).removeprefix("Keyword ")
+    try:
+        parameters = docstring_parser.parse(f"\n{listing}").params
+    except docstring_parser.ParseError:
+        return text, {}
+    notes = {
+        name.strip(): " ".join(parameter.description.split())
+        for parameter in parameters
+        for name in parameter.arg_name.split(",")
+        if parameter.description
+    }
+    if not notes or not all(name.lstrip("\\*").isidentifier() for name in notes):
+        return text, {}  # it was parsed wrongly, so give the model the original text
+    rest = re.sub(_PARAMETER_SECTIONS, "", text, flags=re.MULTILINE)
+    return re.sub(r"\n{3,}", "\n\n", rest).strip(), notes

@@ -42,6 +42,9 @@ class ToolOptions(TypedDict, total=False):
     needs_approval: ApprovalRule
 
 
+_RUN_OPTIONS = ToolOptions.__annotations__.keys() - {"name", "description"}
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Tool(ToolSpec, Generic[P, R]):
     """A declared tool, as `tool` returns it. Calling it calls the function, with no validation."""
@@ -167,6 +170,7 @@ def tool(
             `resume(results=)` gives the call's result.
         final: A success completes the run, and what the function returned is its `output`.
     """
+    options = {option: value for option, value in locals().items() if option in _RUN_OPTIONS}
 
     def declare(function: Callable[..., Any]) -> Tool:
         if isinstance(function, Tool):
@@ -199,15 +203,8 @@ def tool(
             description=signature.description if description is None else description,
             parameters=signature.schema,
             function=function if unbound else plain,
-            idempotent=idempotent,
-            timeout=timeout,
-            sequential=sequential,
-            optional=optional,
-            polls=polls,
-            needs_approval=needs_approval,
-            external=external,
-            final=final,
             _signature=signature,
+            **options,
         )
 
     return declare if fn is None else declare(fn)
