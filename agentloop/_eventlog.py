@@ -41,8 +41,9 @@ MAX_PROGRESS = 256
 """How many progress reports are kept for a reader that is behind."""
 MAX_UNPACED_CHARS = 16_000_000
 """Past this length a reply waits for its readers, to bound memory. No real one comes near it."""
-_BURST = 1024
-"""After this many deltas, a model that never waits lets other tasks run."""
+_BURST = 128
+"""After this many deltas, a model that never waits lets other tasks run. So few are freed before
+they set off a garbage collection."""
 _ABSENT = sys.maxsize
 """The position of a reader that is not there."""
 GRACE_SECONDS = 1
@@ -213,8 +214,8 @@ class EventLog:
             self.append(event)
             self._deltas += 1
             if not self._deltas % _BURST:
-                self.forget_read()
                 await asyncio.sleep(0)
+                self.forget_read()
         if (
             self._listener_error
             or self.draft.text.length + self.draft.thinking.length > MAX_UNPACED_CHARS

@@ -1,12 +1,18 @@
 """Makes tool results smaller. Each changed message is cached, so that it is encoded only once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from bisect import bisect_right
 from dataclasses import replace
+from itertools import accumulate, compress
+from operator import is_not
+from typing import TypeVar
 
 from agentloop._types.calls import CallArgs, check_size
 from agentloop._types.content import Content, Image, clip, parts_of
 from agentloop._types.messages import Message, ToolResultMessage, memo
 from agentloop._types.scope import scope_of
+
+T = TypeVar("T")
 
 NO_IMAGE = "[image left out]"
 
@@ -23,16 +29,18 @@ def keep_last_images(count: int, *, batch: int | None = None) -> Callable[[CallA
     at_a_time = check_size("batch", (count or 1) if batch is None else batch)
 
     def prepare(args: CallArgs) -> CallArgs:
-        image_counts = [_image_count(message) for message in args.messages]
+        so_far = [0, *accumulate(per_message(args, (prepare, "counts"), _image_count))]
         if halvings := overflow_count(args):
-            surplus = sum(image_counts) - (count >> halvings or min(count, 1))
+            surplus = so_far[-1] - (count >> halvings or min(count, 1))
         else:
-            surplus = (sum(image_counts) - count) // at_a_time * at_a_time
-        messages = list(args.messages)
-        for at, message in enumerate(messages):
-            if surplus > 0 and image_counts[at] and isinstance(message, ToolResultMessage):
-                messages[at] = _without_images(message, min(image_counts[at], surplus))
-                surplus -= image_counts[at]
+            surplus = (so_far[-1] - count) // at_a_time * at_a_time
+        if surplus <= 0:
+            return args
+        bare = bisect_right(so_far, surplus) - 1  # the messages before this lose all their images
+        messages = per_message(args, (prepare, "bare"), _without_images)[:bare]
+        messages += args.messages[bare:]
+        if rest := surplus - so_far[bare]:
+            messages[bare] = _without_images(messages[bare], rest)
         return args.replace(messages=messages)
 
     return prepare
@@ -47,7 +55,8 @@ def clip_results(max_chars: int) -> Callable[[CallArgs], CallArgs]:
 
     def prepare(args: CallArgs) -> CallArgs:
         limit = max_chars >> overflow_count(args)
-        return args.replace(messages=[clip_message(message, limit) for message in args.messages])
+        clipped = per_message(args, (prepare, limit), lambda each: clip_message(each, limit))
+        return args.replace(messages=clipped)
 
     return prepare
 
@@ -56,6 +65,22 @@ def clip_message(message: Message, limit: int) -> Message:
     if not isinstance(message, ToolResultMessage):
         return message
     return _with_changed_results(message, "clipped", limit, lambda content: clip(content, limit))
+
+
+def per_message(args: CallArgs, key: object, derive: Callable[[Message], T]) -> list[T]:
+    """`derive` of each message. What the conversation's last request shared is not done again."""
+    notes = scope.notes if (scope := scope_of(args.context)) else {}
+    earlier, known = notes.get(key, ((), []))
+    shared = shared_length(earlier, args.messages)
+    values = [*known[:shared], *map(derive, args.messages[shared:])]
+    notes[key] = args.messages, values
+    return values
+
+
+def shared_length(first: Sequence[Message], second: Sequence[Message]) -> int:
+    """How many of the same message objects both start with."""
+    shorter = min(len(first), len(second))
+    return next(compress(range(shorter), map(is_not, first, second)), shorter)
 
 
 def overflow_count(args: CallArgs) -> int:
@@ -69,7 +94,11 @@ def _image_count(message: Message) -> int:
     return sum(isinstance(part, Image) for r in message.results for part in parts_of(r.content))
 
 
-def _without_images(message: ToolResultMessage, count: int) -> Message:
+def _without_images(message: Message, count: int | None = None) -> Message:
+    """Without its first `count` images, or without any."""
+    count = count or _image_count(message)
+    if not (count and isinstance(message, ToolResultMessage)):
+        return message
     left = iter(range(count, 0, -1))
 
     def change(content: Content) -> Content:

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from agentloop import _log
-from agentloop._compaction.results import NO_IMAGE
+from agentloop._compaction.results import NO_IMAGE, shared_length
 from agentloop._compaction.window import LEFT_OUT, Window
 from agentloop._retry.response import get_response
 from agentloop._types.calls import CallArgs, Model, check_size
@@ -55,6 +55,9 @@ class _SummaryState:
     latest: tuple[bytes, UserMessage] | None = None
     fallback_cut: int = 0
     """The cut made when a summary failed. No summary is tried again while this cut still fits."""
+    left_out: Sequence[Message] = ()
+    note: UserMessage = LEFT_OUT
+    """The messages before the last request's cut, and what stood for them."""
 
 
 class _Summariser:
@@ -68,6 +71,10 @@ class _Summariser:
             return window.request(0, LEFT_OUT)
         scope = scope_of(args.context)
         state: _SummaryState = (scope.notes if scope else {}).setdefault(self, _SummaryState())
+        cut = len(state.left_out)
+        same_start = shared_length(state.left_out, args.messages) == cut
+        if same_start and cut in window.ends[:-1] and window.fits(cut, end):
+            return window.request(cut, state.note)
         keys = dict(_prefix_hashes(args.messages, window.ends[:-1]))
         covered, note = self._find(keys, state, scope.summaries if scope else {})
         cut = max(covered, state.fallback_cut if state.fallback_cut in keys else 0)
@@ -82,6 +89,7 @@ class _Summariser:
                 note = self._remember(keys[upto], renewed, state)
                 if scope:
                     scope.keep_summary(keys[upto].hex(), text_of(note.content))
+        state.left_out, state.note = args.messages[:cut], note
         return window.request(cut, note)
 
     def _find(

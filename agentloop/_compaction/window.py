@@ -5,12 +5,12 @@ messages are kept: the first prompt, and the prompt that the remaining turns ans
 half of the budget, so cuts are rare and the request's prefix stays the same between them.
 """
 
-import itertools
-from bisect import bisect_right
+from itertools import accumulate, compress, count
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from agentloop._compaction.results import clip_message, overflow_count
+from agentloop._compaction.results import clip_message, overflow_count, per_message
 from agentloop._types import tokens
 from agentloop._types.calls import CallArgs, check_size
 from agentloop._types.messages import AssistantMessage, Message, ToolResultMessage, UserMessage
@@ -29,9 +29,10 @@ def trim_history(tokens: int) -> Callable[[CallArgs], CallArgs]:
     def prepare(args: CallArgs) -> CallArgs:
         window, cut = Window(args, tokens, owner=prepare), 0
         # Replaying the growth gives the same cut in any process, with no stored state.
-        for end in window.ends:
-            if not window.fits(cut, end):
-                cut = window.next_cut(cut, end)
+        end = window.first_too_long(cut, after=-1)
+        while end is not None:
+            cut = window.next_cut(cut, end)
+            end = window.first_too_long(cut, after=end)
         return window.request(cut, LEFT_OUT)
 
     return prepare
@@ -54,22 +55,30 @@ class Window:
         self._args, self._learned = args, _learned_budget(args, budget, owner)
         self.budget = self._learned.budget
         self.note_size = max(int(self.budget * note_share), tokens.count_message(LEFT_OUT))
-        messages = args.messages
-        self._before = [0, *itertools.accumulate(map(tokens.count_message, messages))]
+        sizes = per_message(args, (owner, "sizes"), tokens.count_message)
+        self._before = [0, *accumulate(sizes)]
         self._settings = tokens.count_settings(args)
-        self._prompts = [at for at, message in enumerate(messages) if _is_prompt(message)]
-        self.ends = [
-            *(at for at, message in enumerate(messages) if at and _opens_turn(message)),
-            len(messages),
-        ]
+        self._prompts = [*compress(count(), per_message(args, (owner, "prompts"), _is_prompt))]
+        opens_turn = per_message(args, (owner, "turns"), _opens_turn)
+        self.ends = [*compress(count(1), opens_turn[1:]), len(sizes)]
         """Where each turn ends. All but the last are places to cut."""
 
     def fits(self, cut: int, end: int) -> bool:
         return self._overhead(cut) + self._before[end] - self._before[cut] <= self.budget
 
+    def first_too_long(self, cut: int, *, after: int) -> int | None:
+        """The first later end of a turn that does not fit."""
+        most = self.budget - self._overhead(cut) + self._before[cut]
+        start = bisect_right(self.ends, after)
+        index = bisect_right(self.ends, most, start, key=self._before.__getitem__)
+        return self.ends[index] if index < len(self.ends) else None
+
     def next_cut(self, cut: int, end: int) -> int:
         """The first cut after `cut` that frees half of the budget. The last turn is always kept."""
-        for index in range(bisect_right(self.ends, cut), bisect_right(self.ends, end) - 1):
+        first, stop = bisect_right(self.ends, cut), bisect_right(self.ends, end) - 1
+        least = self._before[end] - (self.budget - self._settings - self.note_size) / 2
+        nearest = bisect_left(self.ends, least, key=self._before.__getitem__)  # no earlier one can
+        for index in range(max(first, min(nearest, stop - 1)), stop):
             cut = self.ends[index]
             if self._before[end] - self._before[cut] <= (self.budget - self._overhead(cut)) / 2:
                 break
@@ -80,10 +89,12 @@ class Window:
         kept = [messages[at] for at in pinned]
         if len(pinned) < cut:
             kept.insert(1, note)
+        size = self._size(kept) + self._before[-1] - self._before[cut]
         kept += messages[cut:]
-        if (excess := self._size(kept) - self.budget) > 0:
-            kept = [_shrink_results(message, excess) for message in kept]
-        self._learned.last_size = self._size(kept)
+        if size > self.budget:
+            kept = [_shrink_results(message, size - self.budget) for message in kept]
+            size = self._size(kept)
+        self._learned.last_size = size
         return self._args.replace(messages=kept)
 
     def _size(self, messages: list[Message]) -> int:

@@ -21,7 +21,7 @@ from agentloop._types.results import OutputT, RunResult
 
 T = TypeVar("T")
 
-_MAX_UNCOUNTED = 256
+_MAX_UNCOUNTED = 128
 """Most readers never ask for the cursor, so events are counted into it in batches."""
 
 running: dict[asyncio.Task[Any], "RunHandle[Any]"] = {}
