@@ -1,7 +1,7 @@
 """Makes tool results smaller. Each changed message is cached, so that it is encoded only once."""
 
-from collections.abc import Callable, Sequence
 from bisect import bisect_right
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate, compress
 from operator import is_not

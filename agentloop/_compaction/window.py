@@ -5,10 +5,10 @@ messages are kept: the first prompt, and the prompt that the remaining turns ans
 half of the budget, so cuts are rare and the request's prefix stays the same between them.
 """
 
-from itertools import accumulate, compress, count
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate, compress, count
 
 from agentloop._compaction.results import clip_message, overflow_count, per_message
 from agentloop._types import tokens
