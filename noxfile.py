@@ -26,7 +26,13 @@ def sync(session, *groups):
 def tests(session):
     """Run the tests in two processes. Arguments after -- go to pytest, such as -n0 for one."""
     sync(session, "test")
-    session.run("pytest", "-n2", "--dist=loadfile", *session.posargs)
+    run_tests(session)
+
+
+def run_tests(session):
+    # Hundreds of tests start a process, and without cached bytecode each compiles its imports.
+    cached = {"PYTHONDONTWRITEBYTECODE": None}
+    session.run("pytest", "-n2", "--dist=loadfile", *session.posargs, env=cached)
 
 
 @nox.session
@@ -60,7 +66,7 @@ def lowest(session):
     wanted = [*declared["dependencies"], *chain(*declared["optional-dependencies"].values())]
     pins = [re.sub(r">=([\d.]+)[^;]*", r"==\1", requirement) for requirement in wanted]
     session.install("-e", ".", *pins, *nox.project.dependency_groups(project, "test"))
-    session.run("pytest", *session.posargs)
+    run_tests(session)
 
 
 @nox.session(venv_backend="none")
