@@ -208,7 +208,7 @@ class _History(EncodedHistory):
 
     def _add(self, body: Body) -> None:
         if not body[0].startswith(_USER):
-            self.last, self.last_has_document = "assistant", any(_DOCUMENT in p for p in body)
+            self.last = "assistant"
             super().add([body])
             return
         kind = "results" if body[0].startswith(_RESULTS) else "user"
