@@ -80,6 +80,8 @@ class Arguments:
 
     def __init__(self, arguments: Mapping[str, object] | None) -> None:
         self.mapping = arguments
+        self.said: dict[tuple[str, str], bool] = {}
+        """The results of `matching.says` for this call. A group's members often share a text."""
         self._is_partial = False
         self._fields: set[object] = set()  # the keys of nested objects, which the model chose too
         self._shapes: dict[str, bool] = {}

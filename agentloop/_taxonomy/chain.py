@@ -43,7 +43,7 @@ def links(
     while link is not None and id(link) not in seen and len(seen) < MAX_EXCEPTIONS:
         yield link
         seen[id(link)] = link
-        inner = call_or_none(_wrapped, link)
+        inner = _wrapped(link)
         if inner is None and contexts:
             contexts -= 1
             context = read(link, "__context__")
@@ -55,15 +55,21 @@ def links(
 
 
 def _wrapped(exc: BaseException) -> BaseException | None:
-    if (cause := exc.__cause__) is not None and issubclass(type(cause), BaseException):
-        return cause
-    held = [*exc.args[:4]]
-    if (fields := exc.__dict__) and not _HOLDER_NAMES.isdisjoint(fields):
-        held += [read(fields, name, *path) for name, path in _HOLDERS.items() if name in fields]
-        held += fields["errors"][:1] if type(fields.get("errors")) in (list, tuple) else ()
-    for each in held:
-        if each is not exc and issubclass(type(each), BaseException):
-            return each  # type: ignore[no-any-return]
+    try:  # not `call_or_none`, whose cost matters for thousands of links
+        if (cause := exc.__cause__) is not None and issubclass(type(cause), BaseException):
+            return cause
+        held = exc.args[:4]
+        if (fields := exc.__dict__) and not _HOLDER_NAMES.isdisjoint(fields):
+            named = [read(fields, name, *path) for name, path in _HOLDERS.items() if name in fields]
+            first = fields["errors"][:1] if type(fields.get("errors")) in (list, tuple) else ()
+            held = (*held, *named, *first)
+        for each in held:
+            if each is not exc and issubclass(type(each), BaseException):
+                return each  # type: ignore[no-any-return]
+    except KeyboardInterrupt:
+        raise
+    except BaseException:
+        pass
     return None
 
 

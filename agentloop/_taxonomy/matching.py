@@ -45,7 +45,7 @@ _REWRITES = {
     r"[`\"*]|(?<!\w)'|'(?!\w)": "",
 }
 # The few words on either side of a subject that can be about it.
-_BEFORE = r"(\b((out|all) of|(?!(for|of|in|on|with|from|as|by) )[\w']++) ){0,5}$"
+_BEFORE = r"(\b|$)(\b((out|all) of|(?!(for|of|in|on|with|from|as|by) )[\w']++) ){0,5}$"
 # A word before a colon ends the clause. It is left out if it labels a value: "expired: false".
 _AFTER = (
     r"(:? (?!but |and )[^\s.,;:{}]+(\.\w+)*(?![\w:])){0,7}"
@@ -80,7 +80,9 @@ def first_match(readings: Sequence[Reading], given: Arguments) -> Match | None:
 
 def says(words: str, wording: str, given: Arguments) -> bool:
     """Whether the wording is in the words, and is no echo of the arguments."""
-    return not all(map(given.contains, quotes(words, wording)))
+    if (words, wording) not in given.said:
+        given.said[words, wording] = not all(map(given.contains, quotes(words, wording)))
+    return given.said[words, wording]
 
 
 @lru_cache(maxsize=4096)
@@ -158,7 +160,8 @@ def _expanded(lines: str) -> str:
 def quoted_signs(text: str, *, labelled_only: bool) -> Iterator[tuple[Sign, str]]:
     """The signs that the text quotes, each with the words that it was read from."""
     patterns = (_LABELLED_STATUS,) if labelled_only else (_LABELLED_STATUS, _BARE_STATUS)
-    if found := next(filter(None, (regex(each).search(text) for each in patterns)), None):
+    statuses = (regex(each).search(text) for each in patterns)
+    if regex(r"[45]\d\d").search(text) and (found := next(filter(None, statuses), None)):
         status = found[found.lastindex or 0]
         yield ("http", status), found[0] if regex("(?i)http|code").search(found[0]) else status
     words = [] if labelled_only else regex(r"\b[A-Za-z][a-z]*[A-Z_]\w{2,60}").findall(text)
