@@ -35,6 +35,15 @@ _FILE_MARK = os.urandom(16).hex()
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 _NEWER_REASONS = StopReason.CANCELLED, StopReason.AWAITING_RESULT
 _OPTIONAL = "raised", "output", "delivered", "summaries"
+_RUN_TYPES: dict[Any, tuple[str, ...]] = {
+    str: ("id", "tool", "error_type", "message", "rule", "advice", "type", "kind"),
+    int | float: ("steps", "seconds", *(name for name in Usage.__slots__ if name != "cost")),
+    int | float | None: ("cost",),
+    str | None: ("stop_reason", "stopped_as"),
+    dict | None: ("error", "raised", "summaries"),
+    list: ("output", "delivered"),
+}
+_TYPE_OF = {name: kind for kind, names in _RUN_TYPES.items() for name in names}
 
 
 def encode(entry: Entry) -> str:
@@ -128,6 +137,10 @@ def _run_to_dict(run: RunRecord) -> dict[str, Any]:
 
 def run_from_dict(fields: dict[str, Any]) -> RunRecord:
     reason, error = fields["stop_reason"], fields["error"]
+    for part in fields, fields["usage"], error or {}, fields.get("raised") or {}:
+        for name, value in part.items():
+            if not isinstance(value, _TYPE_OF.get(name, object)):
+                raise ValueError(f"{name!r} has the wrong type")
     reason = fields.get("stopped_as", reason)
     fields["usage"] = Usage(**_known(Usage, fields["usage"]))
     fields["stop_reason"] = reason and StopReason(reason)

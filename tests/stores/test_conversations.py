@@ -257,6 +257,12 @@ async def test_newer_tables_are_refused_and_left_alone(place, store):
     assert place.sql(tables) == before
 
 
+def run_record(**changes):
+    run = {"id": "r", "steps": 1, "usage": {}, "seconds": 0, "prompted": True, "ended": True}
+    run |= {"called_tools": False, "stop_reason": None, "error": None}
+    return json.dumps({"v": 1, "run": run | changes})
+
+
 @pytest.mark.parametrize(
     ("record", "said"),
     [
@@ -264,6 +270,10 @@ async def test_newer_tables_are_refused_and_left_alone(place, store):
         ('{"v":1,"message":{"role":"us', "Record 5 .* damaged"),
         ('{"v":1,"result":{"tool_call_id":"x","tool":"t","content":""}}', "damaged"),
         ('{"v":1,"run":[]}', "damaged"),
+        (run_record(usage={"input_tokens": None}), "damaged.*'input_tokens' has the wrong type"),
+        (run_record(seconds={}), "damaged.*'seconds' has the wrong type"),
+        (run_record(id=7), "damaged.*'id' has the wrong type"),
+        (run_record(raised={"type": "ModelError", "kind": 1}), "damaged.*'kind' has the wrong"),
         ("null", "damaged"),
     ],
 )
