@@ -1,11 +1,11 @@
 """Network addresses: one spelling for each, and which of them a failure was about."""
 
 from collections.abc import Iterator, Sequence
+from types import FrameType
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from agentloop._taxonomy import responses
-from agentloop._taxonomy.evidence import Evidence
 from agentloop._taxonomy.safe_access import (
     call_or_none,
     items,
@@ -74,52 +74,39 @@ def parse(text: str, port: object = None) -> Address | None:
     )
 
 
-def contacted(chain: Sequence[Evidence]) -> list[Address]:
+def contacted_by(exc: BaseException, frames: Sequence[FrameType]) -> list[Address]:
     """Where the client says it was going, redirects included. The last address comes first."""
-    found: list[Address | None] = []
-    for seen in chain:
-        holding = responses.holders(seen.exc)
-        near = [stored(seen.exc, "pool"), stored(seen.exc, "node"), stored(seen.exc, "conn")]
-        near.append(_local(seen, "urllib.request.do_open", "req"))
-        earlier = [each for holder in holding for each in items(read(holder, "history"), 3)]
-        for holder in (*responses.requests(seen.exc), *holding, *near, *earlier):
-            found += _held_by(holder) if holder is not None else ()
-    addresses = [address for address in dict.fromkeys(found) if address]
-    with_port = {address.host for address in addresses if address.port}
-    return [address for address in addresses if address.port or address.host not in with_port]
+    holding = responses.holders(exc)
+    near = [stored(exc, "pool"), stored(exc, "node"), stored(exc, "conn")]
+    near.append(_local(frames, "urllib.request.do_open", "req"))
+    earlier = [each for holder in holding for each in items(read(holder, "history"), 3)]
+    holders = (*responses.requests(exc), *holding, *near, *earlier)
+    return [each for holder in holders if holder is not None for each in _held_by(holder) if each]
 
 
-def mentioned(chain: Sequence[Evidence]) -> list[Address]:
-    """The addresses in the innermost message that has any. A wrapper may quote the arguments."""
-    for seen in reversed(chain):
-        text = f"{' '.join(seen.command)}\n{seen.text}"
-        pairs = [pair for pattern in _IN_TEXT for pair in regex(pattern).findall(text)[:5]]
-        found = [address for host, port in pairs if (address := parse(host, port))]
-        for url in regex(URL).findall(text)[:5]:
-            # A link to a help page is not where the request went.
-            if (address := parse(url.rstrip(".,;:)"))) and not regex(_HELP).search(url):
-                found.append(address)
-        if found:
-            return found
-    return []
+def mentioned_in(text: str) -> list[Address]:
+    pairs = [pair for pattern in _IN_TEXT for pair in regex(pattern).findall(text)[:5]]
+    found = [address for host, port in pairs if (address := parse(host, port))]
+    for url in regex(URL).findall(text)[:5] if "://" in text else ():
+        # A link to a help page is not where the request went.
+        if (address := parse(url.rstrip(".,;:)"))) and not regex(_HELP).search(url):
+            found.append(address)
+    return found
 
 
-def may_be_redirected(chain: Sequence[Evidence]) -> bool:
+def may_be_redirected(exc: BaseException, frames: Sequence[FrameType], status: int | None) -> bool:
     """Whether the client may have come from another address, of which it kept no record."""
-    for seen in chain:
-        followed = any(f.f_code.co_name in _FOLLOWS_REDIRECTS for f in seen.frames)
-        # httpx loads the content of every plain request, except one that it builds for a redirect.
-        request = read(seen.exc, "request") if seen.status is None else None
-        is_plain = type(read(request, "stream")).__name__ == "ByteStream"
-        followed |= is_plain and stored(request, "_content") is None
-        if followed or _local(seen, "aiohttp.client._request", "history"):
-            return True
-    return False
+    followed = any(frame.f_code.co_name in _FOLLOWS_REDIRECTS for frame in frames)
+    # httpx loads the content of every plain request, except one that it builds for a redirect.
+    request = read(exc, "request") if status is None else None
+    is_plain = type(read(request, "stream")).__name__ == "ByteStream"
+    followed |= is_plain and stored(request, "_content") is None
+    return followed or bool(_local(frames, "aiohttp.client._request", "history"))
 
 
-def _local(seen: Evidence, function: str, name: str) -> object:
+def _local(frames: Sequence[FrameType], function: str, name: str) -> object:
     """A variable of the client's. urllib and aiohttp keep no request on a connection error."""
-    found = (f for f in seen.frames if f"{module_of(f)}.{f.f_code.co_name}" == function)
+    found = (f for f in frames if f"{module_of(f)}.{f.f_code.co_name}" == function)
     return next((frame.f_locals.get(name) for frame in found), None)
 
 

@@ -15,7 +15,7 @@ from urllib.parse import unquote
 
 from agentloop._taxonomy import addresses, libraries, responses
 from agentloop._taxonomy.addresses import Address
-from agentloop._taxonomy.evidence import Evidence
+from agentloop._taxonomy.evidence import Evidence, contacted, mentioned
 from agentloop._taxonomy.safe_access import call_or_none, ends, read, regex, string
 
 MAX_VALUES = 3_500
@@ -106,7 +106,7 @@ class Arguments:
             case Choice.CREDENTIAL:
                 found = self._chose_credential(chain)
             case Choice.RESOURCE:
-                paths = " ".join(target.path for target in addresses.contacted(chain))
+                paths = " ".join(target.path for target in contacted(chain))
                 found = self._is_in(paths, 1) or self.chose(Choice.MENTIONED, chain)
             case Choice.MENTIONED:
                 said = [seen for seen in chain if seen.is_answer or seen.is_library] or chain
@@ -203,8 +203,8 @@ class Arguments:
         return any(len(words) >= length + 2 and words in where for words in self._short_words)
 
     def _chose_host(self, chain: Sequence[Evidence], backend: bool) -> bool:
-        contacted = addresses.contacted(chain)
-        targets = (contacted or addresses.mentioned(chain))[:4]
+        recorded = contacted(chain)
+        targets = (recorded or mentioned(chain))[:4]
         if any(map(self._chose_address, targets)):
             return True
         given = [
@@ -215,10 +215,11 @@ class Arguments:
             given = [each for each in given if each.port and each.port not in (80, 443)]  # an SDK
         backend = backend or any(seen.packages & libraries.BACKENDS for seen in chain)
         given = [each for each in given if _could_be_contacted(each, backend)]
-        if not targets or (addresses.may_be_redirected(chain) and any(a.scheme for a in given)):
+        redirected = (addresses.may_be_redirected(s.exc, s.frames, s.status) for s in chain)
+        if not targets or (any(redirected) and any(a.scheme for a in given)):
             return bool(given)
         # A message may give only the number that a name resolved to.
-        is_resolved = not contacted and all(target.is_numeric for target in targets)
+        is_resolved = not recorded and all(target.is_numeric for target in targets)
         return is_resolved and any(
             not each.is_numeric and any(map(each.shares_port, targets)) for each in given
         )
@@ -275,7 +276,7 @@ class Arguments:
             return True
         if any(name.rpartition(".")[2] in self._fields for name in names):
             return True
-        names += [target.path for target in addresses.contacted(chain)]
+        names += [target.path for target in contacted(chain)]
         return self._is_in(" , ".join(names), 2) or self._names_a_parameter(chain)
 
     def _names_a_parameter(self, chain: Sequence[Evidence]) -> bool:

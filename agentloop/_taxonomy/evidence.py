@@ -3,10 +3,12 @@
 import errno
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from http import HTTPStatus
 
-from agentloop._taxonomy import libraries, responses
+from agentloop._taxonomy import addresses, libraries, responses
+from agentloop._taxonomy.addresses import Address
 from agentloop._taxonomy.safe_access import (
     call_or_none,
     ends,
@@ -64,6 +66,26 @@ class Evidence:
         exact = [value for kind, value in self.signs if kind not in _NOT_CODES]
         self.code = next(iter(exact + self.codes), None)
         """The driver's or the service's own code."""
+
+    @cached_property
+    def contacted(self) -> list[Address]:
+        return addresses.contacted_by(self.exc, self.frames)
+
+    @cached_property
+    def mentioned(self) -> list[Address]:
+        return addresses.mentioned_in(f"{' '.join(self.command)}\n{self.text}")
+
+
+def contacted(chain: Sequence[Evidence]) -> list[Address]:
+    """The distinct addresses that the chain's clients recorded, with a port where one is known."""
+    found = dict.fromkeys(address for seen in chain for address in seen.contacted)
+    with_port = {address.host for address in found if address.port}
+    return [address for address in found if address.port or address.host not in with_port]
+
+
+def mentioned(chain: Sequence[Evidence]) -> list[Address]:
+    """The addresses in the innermost message that has any. A wrapper may quote the arguments."""
+    return next((seen.mentioned for seen in reversed(chain) if seen.mentioned), [])
 
 
 def _command_line(exc: BaseException) -> list[str]:

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentloop._taxonomy import addresses
 from agentloop._taxonomy.arguments import Arguments, Choice, paths_of
-from agentloop._taxonomy.evidence import Evidence
+from agentloop._taxonomy.evidence import Evidence, contacted, mentioned
 from agentloop._taxonomy.safe_access import call_or_none
 
 MAX_LINKS = 8
@@ -60,10 +59,10 @@ def wait_asked(chain: Sequence[Evidence]) -> float | None:
 def facts_of(
     exc: BaseException, chain: Sequence[Evidence], tool: str | None, given: Arguments
 ) -> ErrorFacts:
-    targets = [(Choice.HOST, address.host) for address in addresses.contacted(chain)]
+    targets = [(Choice.HOST, address.host) for address in contacted(chain)]
     targets += [(Choice.COMMAND, seen.command[0]) for seen in chain if seen.command]
     targets += [(Choice.PATH, path) for seen in chain for path in paths_of(seen)]
-    targets = targets or [(Choice.HOST, address.host) for address in addresses.mentioned(chain)]
+    targets = targets or [(Choice.HOST, address.host) for address in mentioned(chain)]
     choice, target = targets[0] if targets else (Choice.HOST, None)
     return ErrorFacts(
         exception=exc,
