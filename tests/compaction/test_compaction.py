@@ -2,6 +2,7 @@ import asyncio
 import io
 import itertools
 import os
+import sys
 
 import PIL.Image
 import pytest
@@ -15,6 +16,7 @@ from agentloop import (
     Image,
     Limits,
     ModelError,
+    ToolCall,
     UserMessage,
     clip_results,
     dump_messages,
@@ -252,3 +254,28 @@ async def test_summaries_stop_at_the_runs_cost_limit():
     agent = worker(0, summarize_history(3000, model=notes))
     result = await agent.run("And?", history, limits=Limits(cost=2))
     assert (result.output, len(notes.calls)) == ("Done.", 2)
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [keep_last_images(3), clip_results(50), trim_history(10**6), summarize_history(10**6)],
+)
+async def test_a_late_step_makes_no_more_calls_to_prepare_than_an_early_one(prepare):
+    calls = []
+
+    async def counted(args):
+        seen = []
+        sys.setprofile(lambda frame, event, _: seen.append(event))
+        try:
+            request = prepare(args)
+            return request if isinstance(request, CallArgs) else await request
+        finally:
+            sys.setprofile(None)
+            calls.append(seen.count("call"))
+
+    async def look(page: int):
+        return ["x" * 100, Image(b"GIF8\1\0\1\0")]
+
+    script = [*(ToolCall(name="look", arguments={"page": page}) for page in range(45)), "Done."]
+    await Agent(ScriptedModel(script), tools=[look], prepare=counted).run("Go")
+    assert 0 < max(calls[-6:]) <= max(calls[6:12])
