@@ -1,5 +1,6 @@
 """The methods that the built-in stores share. Only their SQL differs."""
 
+import builtins
 import copy
 import math
 from collections.abc import Sequence
@@ -59,7 +60,7 @@ class DatabaseStore(RelayingStore):
         records = await self.read(id)
         return None if records is None else (await replay_async(id, records)).messages
 
-    async def list(self, *, limit: int | None = None, offset: int = 0) -> list[str]:
+    async def list(self, *, limit: int | None = None, offset: int = 0) -> builtins.list[str]:
         """The ids of the conversations, the most recently written first."""
         return [unescape(id) for (id,) in await self._page(_IDS, limit, offset)]
 

@@ -42,6 +42,7 @@ def keyed(status, text):
 
 def imap_login():
     client = imaplib.IMAP4.__new__(imaplib.IMAP4)
+    client._mode_ascii()
     client._simple_command = lambda *_: ("NO", [b"Go away"])
     client.login("shop", "stale")
 

@@ -60,7 +60,7 @@ class HttpResponse(ABC):
     async def aclose(self) -> None:
         """The connection is kept for another request if the body was read to its end."""
 
-    def socket(self) -> socket | None:
+    def own_socket(self) -> socket | None:
         """The socket that the body is arriving on, if no other response shares it."""
         return None
 

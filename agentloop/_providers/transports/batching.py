@@ -61,7 +61,7 @@ class Batches:
             _schedules[loop] = _Schedule()
         self._schedule = _schedules[loop]
         self._schedule.streams += 1
-        self._socket, self._held = response.socket(), False
+        self._socket, self._held = response.own_socket(), False
 
     def hold(self) -> None:
         """Call this after each read."""

@@ -193,7 +193,7 @@ class HttpxResponse(HttpResponse):
         self._ended = True
         return b""
 
-    def socket(self) -> socket | None:
+    def own_socket(self) -> socket | None:
         extensions = self._response.extensions
         if extensions.get("http_version") == b"HTTP/1.1" and "network_stream" in extensions:
             return extensions["network_stream"].get_extra_info("socket")  # type: ignore[no-any-return]
