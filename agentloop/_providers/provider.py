@@ -108,7 +108,7 @@ def from_environment(prefix: str) -> Provider:
     elif key is None and not vendor.keyless and not (prefix == "openai-chat" and url):
         raise ModelError(
             f"There is no key for {prefix!r}. Set {' or '.join(vendor.key_variables)}, or pass "
-            f"Client(providers={{{prefix!r}: Provider(api={prefix!r}, api_key=...)}}).",
+            f"Client(providers={{{prefix!r}: Provider(...)}}) with its api_key.",
             kind="auth",
         )
     if url is None and prefix == "azure":

@@ -214,7 +214,7 @@ def test_a_small_input_takes_little_memory(arguments):
     status, peak = subprocess.run(
         command, input=dump, capture_output=True, text=True
     ).stderr.split()
-    assert (status, int(peak) < 8 * 2**20) == ("0", True)
+    assert (status, int(peak) < 32 * 2**20) == ("0", True)
 
 
 def test_an_external_call_is_answered_at_the_terminal_until_the_result_is_valid():

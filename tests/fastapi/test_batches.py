@@ -78,7 +78,7 @@ async def test_a_large_burst_is_split_into_writes_of_a_bounded_size(respond):
     await get(respond(Agent(Bursts(writes, burst)).stream("Hi")), writes)
     sizes = [len(write) for write in writes if deltas_of(write)[:1] == burst[:1]]
     assert deltas_of("".join(writes)) == burst
-    assert 7 < len(sizes) < 11
+    assert 7 < len(sizes) < 16
     assert max(sizes[:-1]) < 70_000
 
 

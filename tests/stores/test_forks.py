@@ -92,9 +92,11 @@ if os.fork() == 0:
     os._exit(0)
 os.wait()
 ask("after")
-os._exit(0)
 """
     environment = os.environ | {"OPENAI_BASE_URL": provider.url}
     command = [sys.executable, "-c", program]
-    out = await asyncio.to_thread(subprocess.check_output, command, env=environment, timeout=60)
-    assert (out.split(), provider.connections) == ([b"before", b"child", b"after"], 2)
+    done = await asyncio.to_thread(
+        subprocess.run, command, env=environment, timeout=60, capture_output=True, check=True
+    )
+    assert (done.stdout.split(), provider.connections) == ([b"before", b"child", b"after"], 2)
+    assert not re.search(b"Traceback|Unclosed", done.stderr)  # the parent never closed its loop

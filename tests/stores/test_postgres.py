@@ -128,16 +128,19 @@ async def test_an_outage_past_the_timeout_ends_the_run_and_nothing_is_paid_twice
 async def test_a_server_that_stops_answering_times_out(schema):
     name = uuid.uuid4().hex
     async with PostgresStore(make_conninfo(schema.url, application_name=name), timeout=1) as store:
-        async with schema.open() as writer:  # a slow run would open a second connection
+        async with schema.open() as writer:
             await say(writer, "c")
         await store.load("c")
-        [(pid,)] = schema.sql(f"SELECT pid FROM pg_stat_activity WHERE application_name = '{name}'")
-        os.kill(pid, signal.SIGSTOP)
+        await asyncio.sleep(0.2)  # the pool may still be opening a second connection
+        pids = schema.sql(f"SELECT pid FROM pg_stat_activity WHERE application_name = '{name}'")
+        for (pid,) in pids:
+            os.kill(pid, signal.SIGSTOP)
         try:
             with pytest.raises(StoreError, match="no answer in 1 s"):
                 await store.load("c")
         finally:
-            os.kill(pid, signal.SIGCONT)
+            for (pid,) in pids:
+                os.kill(pid, signal.SIGCONT)
         assert len(await store.load("c")) == 2
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import time
+import weakref
 from collections.abc import Awaitable
 from socket import socket
 from ssl import SSLContext
@@ -26,16 +27,23 @@ from agentloop._providers.transports import (
 _MAX_HEADER_BYTES = 100 * 1024  # as in httpx
 
 
+class _Connector(aiohttp.TCPConnector):
+    def __del__(self, *_: object) -> None:
+        """aiohttp's would close the connections, which a forked child shares with its parent."""
+
+
 class AiohttpTransport:
     def __init__(self) -> None:
         self._route = functools.lru_cache(maxsize=256)(_route)
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE),
+            connector=_Connector(limit=0, keepalive_timeout=KEEP_ALIVE),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
             auto_decompress=False,
             max_field_size=_MAX_HEADER_BYTES,
         )
+        # If its event loop is never shut down, the session would log that it was left open.
+        weakref.finalize(self, self._session.detach)
 
     async def send(self, request: HttpRequest) -> HttpResponse:
         if self._session.closed:
@@ -97,7 +105,7 @@ class _Response(HttpResponse):
     def read(self) -> Awaitable[bytes]:
         return self._response.content.readany()
 
-    def socket(self) -> socket | None:
+    def own_socket(self) -> socket | None:
         connection = self._response.connection  # None once the whole body has arrived
         transport = connection and connection.transport
         return transport.get_extra_info("socket") if transport else None
