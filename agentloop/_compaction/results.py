@@ -29,7 +29,7 @@ def keep_last_images(count: int, *, batch: int | None = None) -> Callable[[CallA
     at_a_time = check_size("batch", (count or 1) if batch is None else batch)
 
     def prepare(args: CallArgs) -> CallArgs:
-        so_far = [0, *accumulate(per_message(args, (prepare, "counts"), _image_count))]
+        so_far = [0, *accumulate(per_message(args, "image counts", _image_count))]
         if halvings := overflow_count(args):
             surplus = so_far[-1] - (count >> halvings or min(count, 1))
         else:
@@ -37,7 +37,7 @@ def keep_last_images(count: int, *, batch: int | None = None) -> Callable[[CallA
         if surplus <= 0:
             return args
         bare = bisect_right(so_far, surplus) - 1  # the messages before this lose all their images
-        messages = per_message(args, (prepare, "bare"), _without_images)[:bare]
+        messages = per_message(args, "without images", _without_images)[:bare]
         messages += args.messages[bare:]
         if rest := surplus - so_far[bare]:
             messages[bare] = _without_images(messages[bare], rest)
@@ -55,7 +55,7 @@ def clip_results(max_chars: int) -> Callable[[CallArgs], CallArgs]:
 
     def prepare(args: CallArgs) -> CallArgs:
         limit = max_chars >> overflow_count(args)
-        clipped = per_message(args, (prepare, limit), lambda each: clip_message(each, limit))
+        clipped = per_message(args, "clipped", lambda each: clip_message(each, limit), limit)
         return args.replace(messages=clipped)
 
     return prepare
@@ -67,13 +67,15 @@ def clip_message(message: Message, limit: int) -> Message:
     return _with_changed_results(message, "clipped", limit, lambda content: clip(content, limit))
 
 
-def per_message(args: CallArgs, key: object, derive: Callable[[Message], T]) -> list[T]:
-    """`derive` of each message. What the conversation's last request shared is not done again."""
+def per_message(
+    args: CallArgs, job: str, derive: Callable[[Message], T], setting: int = 0
+) -> list[T]:
+    """`derive` of each message. The last request's work on this job and setting is reused."""
     notes = scope.notes if (scope := scope_of(args.context)) else {}
-    earlier, known = notes.get(key, ((), []))
-    shared = shared_length(earlier, args.messages)
+    earlier, known, made_with = notes.get(job, ((), [], setting))
+    shared = shared_length(earlier, args.messages) if made_with == setting else 0
     values = [*known[:shared], *map(derive, args.messages[shared:])]
-    notes[key] = args.messages, values
+    notes[job] = args.messages, values, setting
     return values
 
 

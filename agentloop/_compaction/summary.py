@@ -66,7 +66,7 @@ class _Summariser:
         self._cache: OrderedDict[bytes, UserMessage] = OrderedDict()
 
     async def prepare(self, args: CallArgs) -> CallArgs:
-        window, end = Window(args, self._budget, self, _SUMMARY_SHARE), len(args.messages)
+        window, end = Window(args, self._budget, "summary", _SUMMARY_SHARE), len(args.messages)
         if window.fits(0, end):
             return window.request(0, LEFT_OUT)
         scope = scope_of(args.context)

@@ -27,7 +27,7 @@ def trim_history(tokens: int) -> Callable[[CallArgs], CallArgs]:
     check_size("tokens", tokens)
 
     def prepare(args: CallArgs) -> CallArgs:
-        window, cut = Window(args, tokens, owner=prepare), 0
+        window, cut = Window(args, tokens, "trim"), 0
         # Replaying the growth gives the same cut in any process, with no stored state.
         end = window.first_too_long(cut, after=-1)
         while end is not None:
@@ -50,16 +50,16 @@ class _LearnedBudget:
 class Window:
     """A request's messages and their sizes. A `cut` is the index from which all are kept."""
 
-    def __init__(self, args: CallArgs, budget: int, owner: object, note_share: float = 0) -> None:
+    def __init__(self, args: CallArgs, budget: int, job: str, note_share: float = 0) -> None:
         """`note_share` of the budget is reserved for the note that replaces the turns left out."""
-        self._args, self._learned = args, _learned_budget(args, budget, owner)
+        self._args, self._learned = args, _learned_budget(args, budget, job)
         self.budget = self._learned.budget
         self.note_size = max(int(self.budget * note_share), tokens.count_message(LEFT_OUT))
-        sizes = per_message(args, (owner, "sizes"), tokens.count_message)
+        sizes = per_message(args, f"{job} sizes", tokens.count_message)
         self._before = [0, *accumulate(sizes)]
         self._settings = tokens.count_settings(args)
-        self._prompts = [*compress(count(), per_message(args, (owner, "prompts"), _is_prompt))]
-        opens_turn = per_message(args, (owner, "turns"), _opens_turn)
+        self._prompts = [*compress(count(), per_message(args, f"{job} prompts", _is_prompt))]
+        opens_turn = per_message(args, f"{job} turns", _opens_turn)
         self.ends = [*compress(count(1), opens_turn[1:]), len(sizes)]
         """Where each turn ends. All but the last are places to cut."""
 
@@ -110,16 +110,15 @@ class Window:
         return self._settings + pinned + (self.note_size if cut else 0)
 
 
-def _learned_budget(args: CallArgs, budget: int, owner: object) -> _LearnedBudget:
+def _learned_budget(args: CallArgs, budget: int, job: str) -> _LearnedBudget:
     """After an overflow, the budget is half of the request that was refused."""
     scope = scope_of(args.context)
     if scope is None:
         return _LearnedBudget(budget)
-    learned: _LearnedBudget = scope.notes.setdefault(
-        (_LearnedBudget, owner), _LearnedBudget(budget)
-    )
+    learned: _LearnedBudget = scope.notes.setdefault((job, budget), _LearnedBudget(budget))
     if overflow_count(args) and learned.overflow != (overflow := (scope.run_id, scope.overflows)):
-        learned.budget, learned.overflow = min(learned.budget, learned.last_size) // 2, overflow
+        refused = min(learned.budget, learned.last_size or budget)
+        learned.budget, learned.overflow = refused // 2, overflow
     return learned
 
 

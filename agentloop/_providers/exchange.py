@@ -35,9 +35,9 @@ _KEEP_ALIVE = re.compile(rb'\s*(\{\s*"type"\s*:\s*"(ping|keep.?alive)"|$)')
 class Exchange:
     __slots__ = "_batches", "_progress", "_response", "_timeout", "_timer", "request"
 
-    def __init__(self, request: HttpRequest, timeout: float, batches: bool) -> None:
-        self.request, self._timeout = request, timeout
-        self._batches = batches and SUPPORTED and timeout >= 1  # a batch is not a stall
+    def __init__(self, request: HttpRequest, batches: bool) -> None:
+        self.request, self._timeout = request, request.timeout
+        self._batches = batches and SUPPORTED and self._timeout >= 1  # a batch is not a stall
         self._response: HttpResponse | None = None
         self._timer: asyncio.TimerHandle | None = None
 

@@ -1,5 +1,6 @@
 """One model at one provider: encodes a request, posts it and decodes the reply."""
 
+import asyncio
 import dataclasses
 import importlib
 import math
@@ -19,6 +20,7 @@ from agentloop._providers.adjustments import (
 )
 from agentloop._providers.attempts import Bill, RequestRefused
 from agentloop._providers.codecs.decoder import ReplyBuilder, ReplyDecoder
+from agentloop._providers.codecs.media import is_slow_to_encode
 from agentloop._providers.codecs.request import STATE, EncodedRequest, Target, setting_key
 from agentloop._providers.codecs.tool_schemas import (
     Aliases,
@@ -143,7 +145,11 @@ class RemoteModel:
         if search := WebSearch in map(type, args.tools):
             args = args.replace(tools=[tool for tool in args.tools if type(tool) is not WebSearch])
         dropped = known | changes if changes else known
-        prepared = self._prepare(args, emit is not None, search, dropped)
+        inputs = args, emit is not None, search, dropped
+        if is_slow_to_encode(args.messages, self.name):
+            prepared = await asyncio.to_thread(self._prepare, *inputs)
+        else:
+            prepared = self._prepare(*inputs)
         if search and not (
             prepared.target.search or WEB_SEARCH in dropped or self._warned_of_search
         ):
@@ -232,8 +238,8 @@ class RemoteModel:
         url = endpoint.urls[prepared.target.stream or prepared.request.stream]
         for _ in range(MAX_PAUSES + 1):
             assert body is not None
-            request = HttpRequest(url, endpoint.headers, body, endpoint.auth)
-            exchange = Exchange(request, self._timeout, self._batch_streams)
+            request = HttpRequest(url, endpoint.headers, body, endpoint.auth, self._timeout)
+            exchange = Exchange(request, self._batch_streams)
             try:
                 if endpoint.credentials:
                     signer = await endpoint.credentials.signer()

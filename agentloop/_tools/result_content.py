@@ -88,10 +88,8 @@ def json_copy(value: object) -> Any:
 def _json_parts(value: object) -> list[Part]:
     """The value as JSON text, followed by the images and documents that were inside it."""
     try:
-        if _is_plain(value) and '"None":' not in (
-            text := to_json(value, fallback=_unwrap).decode()
-        ):
-            return [text]  # to_json would write a key of None as "None"
+        if _is_plain(value):
+            return [to_json(value, fallback=_unwrap).decode()]
     except Exception:  # a lone surrogate, or a model that cannot be serialised
         pass
     try:

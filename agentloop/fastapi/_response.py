@@ -84,8 +84,9 @@ class RunResponse(StreamingResponse):
             raise ValueError(f"heartbeat is {heartbeat!r}. Pass a number of seconds above 0.")
         self._events, self._shown, self._heartbeat = events, parse_show(show), heartbeat
         self.status_code, self.background = status_code, background
-        given = {name.lower(): value for name, value in (headers or {}).items()}
-        self.init_headers(self._default_headers | given)
+        self.init_headers(headers)
+        for name, value in self._default_headers.items():
+            self.headers.setdefault(name, value)
 
     def _encode(self, event: Event) -> str:
         if type(event) is TextDelta:  # nearly every event, and a string is much quicker than a dict

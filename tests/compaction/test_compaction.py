@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import io
 import itertools
 import os
@@ -279,3 +280,21 @@ async def test_a_late_step_makes_no_more_calls_to_prepare_than_an_early_one(prep
     script = [*(ToolCall(name="look", arguments={"page": page}) for page in range(45)), "Done."]
     await Agent(ScriptedModel(script), tools=[look], prepare=counted).run("Go")
     assert 0 < max(calls[-6:]) <= max(calls[6:12])
+
+
+@pytest.mark.parametrize("make", [keep_last_images, clip_results, trim_history])
+async def test_a_prepare_function_made_at_each_step_does_not_pile_up_copies_of_the_history(make):
+    sizes = itertools.count(10**6)
+    history = [UserMessage("Hi"), AssistantMessage("Hello")] * 500
+    model = ScriptedModel([*(call("read", page=page) for page in range(30)), "Done."])
+
+    async def read(page: int):
+        return page
+
+    agent = Agent(model, tools=[read], prepare=lambda args: make(next(sizes))(args))
+    conversation = agent.conversation(history)
+    assert (await conversation.run("Go")).output == "Done."
+    model.calls.clear()
+    gc.collect()
+    copies = [each for each in gc.get_referrers(history[0]) if type(each) is tuple]
+    assert 0 < len(copies) < 10

@@ -3,8 +3,9 @@
 import asyncio
 import re
 
+import httpx
 import pytest
-from fastapi import FastAPI
+from fastapi import FastAPI, Response
 
 from agentloop import Agent, AssistantMessage, ModelError, Reply, TextDelta, ToolCall
 from agentloop.fastapi import AGUIRequest, AGUIResponse, RunResponse, VercelResponse
@@ -65,6 +66,23 @@ async def get(response, writes):
 
     scope = {"type": "http", "method": "GET", "path": "/", "headers": [], "query_string": b""}
     await app(scope, asyncio.Event().wait, send)
+
+
+@pytest.mark.parametrize("kind", [RunResponse, VercelResponse])
+async def test_repeated_headers_are_kept_and_defaults_can_be_replaced(kind):
+    app = FastAPI()
+
+    @app.get("/")
+    async def chat(response: Response):
+        response.set_cookie("session", "s")
+        response.set_cookie("csrf", "c")
+        response.headers["Cache-Control"] = "private"
+        return kind(Agent(ScriptedModel(["Hi"])).stream("Hi"), headers=response.headers)
+
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+        got = await client.get("http://app.test/")
+    assert dict(got.cookies) == {"session": "s", "csrf": "c"}
+    assert (got.headers["cache-control"], got.headers["x-accel-buffering"]) == ("private", "no")
 
 
 async def test_each_burst_is_one_write_and_none_waits_for_the_next(respond):

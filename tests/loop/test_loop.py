@@ -249,5 +249,5 @@ def test_a_mistake_fails_early_and_names_its_fix(mistake, error, fix):
 
 async def test_a_missing_key_is_named_at_the_first_request():
     agent = Agent("anthropic:claude-haiku-4-5")
-    with pytest.raises(ModelError, match="ANTHROPIC_API_KEY"):
+    with pytest.raises(ModelError, match="ANTHROPIC_API_KEY.* with its api_key"):
         await agent.run("Hi")

@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 
 import pytest
+import uvloop
 
-from agentloop import Agent, Client, TextDelta
+from agentloop import Agent, Client, Limits, TextDelta
 from tests.providers.server import CUT, HANG, Server, as_events
 from tests.providers.wire import ask, chunk, text_events, text_reply, visible_text
 
@@ -119,6 +120,20 @@ async def test_every_chat_of_a_crowd_gets_its_own_text(tls, new_http, secure):
         for _ in range(2):
             await asyncio.gather(*map(chat, "abcdefghijkl"))
         assert server.connections == 12
+
+
+@pytest.mark.parametrize("http", ["httpx", "aiohttp"])
+@pytest.mark.parametrize(
+    ("rest", "reason"), [(HANG, "time_limit"), (CUT, "completed")], ids=["stopped", "cut"]
+)
+def test_a_held_stream_can_be_stopped_or_cut_on_uvloop(endless_batches, http, rest, reason):
+    async def run():
+        async with Server() as server, other_streams(7):
+            server.replies = [as_events(chunk(content="a"), 0.05, rest), as_events(*END)]
+            agent = Agent("acme:m", client=server.client(http=http))
+            return await agent.run("Hi", on_event=lambda event: None, limits=Limits(seconds=1.5))
+
+    assert uvloop.run(run()).stop_reason == reason
 
 
 def test_the_setting_must_be_true_or_false():

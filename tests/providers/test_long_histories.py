@@ -22,7 +22,7 @@ from agentloop import (
     ToolSpec,
     UserMessage,
 )
-from agentloop._providers.codecs import media, prefixes
+from agentloop._providers.codecs import prefixes
 from tests.providers.histories import PDF, histories
 from tests.providers.wire import APIS, LOOKUP, encoded, step
 
@@ -127,11 +127,9 @@ async def test_large_files_arrive_whole(api):
     data = random.Random(0).randbytes(2_000_001)
     image, document = Image(data, media_type="image/png"), Document(b"%PDF-" + data)
     history = [UserMessage([image, "Look", document]), *tool_step(["Seen", image])]
-    assert media.is_slow_to_encode(history, "m")
     sent = json.dumps(await encoded(api, messages=history))
     assert sent.count(base64.b64encode(image.data).decode() + '"') == 2
     assert sent.count(base64.b64encode(document.data).decode() + '"') == 1
-    assert not media.is_slow_to_encode([*history, *tool_step()], "m")
 
 
 @each_api

@@ -328,6 +328,7 @@ async def test_an_auth_flow_can_fetch_a_token_and_try_again(server, http, librar
                 if (yield request).status_code == 401:
                     issued = yield library.Request("GET", issuer.url)
                     token = issued.json()["token"] if reads_replies else issued.headers["x-token"]
+                    assert not reads_replies or issued.elapsed.total_seconds() > 0
                     request.headers["x-token"] = token
                     yield request
 
@@ -350,6 +351,18 @@ async def test_a_providers_auth_replaces_that_of_the_users_client(server, owner,
     async with owner.AsyncClient(auth=("client", "")) as own:
         await ask(Client(providers={"acme": provider}, http=own))
     assert base64.b64decode(server.requests[0].headers["authorization"][6:]) == b"provider:"
+
+
+@each_library
+async def test_a_request_that_times_out_in_the_users_pool_is_not_billed(server, library):
+    server.replies = [as_events(chunk(content="a"), HANG)]
+    async with (
+        library.AsyncClient(limits=library.Limits(max_connections=1)) as own,
+        own.stream("POST", server.url, json={}),
+    ):
+        raised = await failure(server.client(http=own, timeout=1, max_attempts=1))
+    assert (raised.kind, raised.usage.total_tokens, len(server.requests)) == ("timeout", 0, 1)
+    assert "PoolTimeout" in str(raised)
 
 
 @each_library

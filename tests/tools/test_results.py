@@ -4,6 +4,7 @@ import enum
 import sqlite3
 import types
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -21,6 +22,10 @@ from tests.loop.scripts import call, playing, result_of, results
 class Account(BaseModel):
     opened: date
     password: SecretStr
+
+
+class Page(BaseModel):
+    rows: Iterable[int]
 
 
 @dataclass
@@ -52,6 +57,7 @@ SHOWN = [
         Account(opened="2030-01-02", password="hunter2"),
         '{"opened":"2030-01-02","password":"**********"}',
     ),
+    ({None: Page(rows=iter([1, 2]))}, '{"None":{"rows":[1,2]}}'),
     ([Point(1)], '[{"x":1}]'),
     (PurePosixPath("a/b"), '"a/b"'),
     (b"bytes", '"bytes"'),

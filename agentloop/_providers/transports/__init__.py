@@ -41,7 +41,9 @@ class HttpRequest:
     headers: Mapping[str, str]
     """The names are in lower case. Whoever adds headers replaces this, so they can be redacted."""
     body: bytes
-    auth: Auth | None = None
+    auth: Auth | None
+    timeout: float
+    """The seconds without progress after which the caller cancels it."""
     method: str = "POST"
     sent_at: float = 0.0
     """The `time.monotonic()` of the latest write. A transport that cannot tell sets it at once."""

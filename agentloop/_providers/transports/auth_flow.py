@@ -1,7 +1,9 @@
 """Runs an httpx or httpx2 `Auth` over any transport."""
 
+import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from datetime import timedelta
 from typing import Any
 
 from agentloop._providers.transports import HttpRequest, HttpResponse, Transport, library_of
@@ -22,11 +24,12 @@ async def send_with_auth(transport: Transport, request: HttpRequest) -> HttpResp
         while True:
             request.method, request.url = outgoing.method, str(outgoing.url)
             request.headers, request.body = outgoing.headers, await outgoing.aread()
-            request.sent_at = 0.0
+            request.sent_at, began = 0.0, time.monotonic()
             response = await transport.send(request)
             seen = library.Response(
                 response.status, headers=response.headers, content=_body(response), request=outgoing
             )
+            seen.elapsed = timedelta(seconds=time.monotonic() - began)
             try:
                 outgoing = await flow.asend(seen)
                 await seen.aread()

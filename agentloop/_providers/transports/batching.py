@@ -82,6 +82,6 @@ class Batches:
     def _set_mark(self, size: int) -> None:
         try:
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)  # type: ignore[union-attr]
-        except OSError:  # it has been closed, which the next read reports
+        except (OSError, ValueError):  # it is closed. uvloop's sockets raise the second
             self._socket = None
             self._held = False

@@ -136,12 +136,15 @@ class BorrowedTransport:
         self.library = library_of(client, "AsyncClient")
 
     async def send(self, request: HttpRequest) -> HttpResponse:
+        # Only the client knows whether it has a connection, so it must be the first to time out.
+        wait = request.timeout * 0.9
+        timeouts = {"connect": min(wait, CONNECT_SECONDS), "pool": wait}
         outgoing = self._client.build_request(
             request.method,
             request.url,
             headers=request.headers,
             content=request.body,
-            extensions=_TIMEOUTS,
+            extensions={"timeout": _TIMEOUTS["timeout"] | timeouts},
         )
         auth = self.library.USE_CLIENT_DEFAULT
         if request.auth is not None:  # the other library's has already been applied
