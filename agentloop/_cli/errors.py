@@ -13,7 +13,7 @@ from agentloop._cli.exit_status import BadInput, ExitStatus
 from agentloop._cli.failure_groups import FailureGroups, Group
 from agentloop._cli.failures import read_failures
 from agentloop._cli.inputs import is_postgres, open_store
-from agentloop._cli.terminal import Progress, Style, Terminal
+from agentloop._cli.terminal import ProgressLine, Style, Terminal
 from agentloop._types.exceptions import StoreError
 from agentloop.stores._scan import Scan, StoredConversation
 
@@ -29,7 +29,7 @@ async def report_errors(args: Namespace) -> int:
     async with open_store(args.store, args.tenant) as store:
         _check_exists(args.store)
         scan = Scan(store, since=since)
-        with Progress(sys.stderr, await scan.count(), "conversations") as progress:
+        with ProgressLine(sys.stderr, await scan.count(), "conversations") as progress:
             async for conversation in scan:
                 if problem := _add(conversation, groups):
                     tenant = f" of tenant {conversation.tenant!r:.80}" * bool(conversation.tenant)

@@ -126,7 +126,7 @@ class Terminal:
         self._stream.flush()
 
 
-class Progress:
+class ProgressLine:
     """A count that is redrawn in place on a terminal, and printed every few seconds to a pipe."""
 
     def __init__(self, stream: TextIO, total: int, unit: str) -> None:

@@ -24,7 +24,7 @@ from agentloop._providers.codecs.media import is_slow_to_encode
 from agentloop._providers.codecs.request import STATE, EncodedRequest, Target, setting_key
 from agentloop._providers.codecs.tool_schemas import (
     Aliases,
-    Rule,
+    SchemaRule,
     aliases_of,
     rules_for,
     with_aliases,
@@ -71,7 +71,7 @@ class _Api:
         self.framing: type[Framing] = framing.EventParser
         self.endpoint = ModelEndpoint(provider, vendor, model)
         self.rules = rules_for(model, vendor)
-        self.renames = Rule.PORTABLE_NAMES in self.rules
+        self.renames = SchemaRule.PORTABLE_NAMES in self.rules
 
 
 @dataclasses.dataclass(slots=True, repr=False)
@@ -209,7 +209,7 @@ class RemoteModel:
             dropped=dropped,
             options=options,
         )
-        renames = Rule.PORTABLE_NAMES in target.tool_rules(args) if dropped else api.renames
+        renames = SchemaRule.PORTABLE_NAMES in target.tool_rules(args) if dropped else api.renames
         aliases = aliases_of(args.tools) if renames else None
         if aliases:
             args = args.replace(messages=with_aliases(args.messages, aliases))

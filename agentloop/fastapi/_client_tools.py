@@ -2,7 +2,12 @@
 
 from typing import Any
 
-from agentloop._providers.codecs.tool_schemas import EVERY_RULE, Rule, adapt_parameters, resolve_ref
+from agentloop._providers.codecs.tool_schemas import (
+    EVERY_RULE,
+    SchemaRule,
+    adapt_parameters,
+    resolve_ref,
+)
 from agentloop._tools.tool import NAME, Tool
 from agentloop.fastapi._problems import to_json
 
@@ -74,7 +79,7 @@ def _check_references(tools: list[Tool], chars_left: int) -> None:
 def _check_shape(tool: Tool) -> None:
     """A schema that cannot be encoded must fail now, and not once the prompt is stored."""
     try:
-        for rules in Rule(0), Rule.INLINE_REFS, EVERY_RULE:
+        for rules in SchemaRule(0), SchemaRule.INLINE_REFS, EVERY_RULE:
             adapt_parameters(tool, rules)
     except (TypeError, ValueError, RecursionError):
         raise ValueError(f"the parameters of {tool.name} are not a valid JSON Schema") from None

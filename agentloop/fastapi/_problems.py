@@ -35,7 +35,7 @@ _ProblemType: TypeAlias = tuple[int, str, str]
 """Status, code and detail. The detail is fixed text, because an exception's own is private."""
 
 
-class RequestRefused(AgentLoopError):
+class RequestMismatch(AgentLoopError):
     """A front end's request does not fit its conversation. The arguments are its problem type."""
 
 
@@ -49,7 +49,7 @@ _BY_EXCEPTION: dict[type[Exception], _ProblemType] = {
     CannotResume: (422, "cannot_resume", "This conversation has no such call or run to resume."),
     InvalidHistory: (422, "invalid_history", "The messages are not a usable conversation."),
 }
-HANDLED_EXCEPTIONS = (*_BY_EXCEPTION, StoredHTTPError, RequestRefused)
+HANDLED_EXCEPTIONS = (*_BY_EXCEPTION, StoredHTTPError, RequestMismatch)
 HTTP_ERRORS = HTTPException, StoredHTTPError
 _INTERNAL_ERROR: _ProblemType = 500, "internal_error", "The run failed."
 
@@ -123,7 +123,7 @@ def problem_for(error: Exception, shown: Shown, messages: Sequence[Message] = ()
         (r for kind, r in _BY_EXCEPTION.items() if isinstance(error, kind)), _INTERNAL_ERROR
     )
     wait, extra = None, dict[str, Any]()
-    if isinstance(error, RequestRefused):
+    if isinstance(error, RequestMismatch):
         status, code, detail = error.args
     elif isinstance(error, ConversationBusy):
         wait = error.retry_after

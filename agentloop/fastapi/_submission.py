@@ -19,7 +19,7 @@ from agentloop._types.content import Content, parts_of, text_of
 from agentloop._types.exceptions import ConversationBusy
 from agentloop._types.messages import UserMessage
 from agentloop._types.store import Lease, Store
-from agentloop.fastapi._problems import RequestRefused
+from agentloop.fastapi._problems import RequestMismatch
 from agentloop.fastapi._stop_messages import calls_in
 from agentloop.fastapi._turns import ChatTurn, digest, run_id_for, turns_of
 
@@ -71,7 +71,7 @@ async def submit(
     """Start the run that a submission asks for, if any. Returns the way to follow it."""
     tools = {n: t for each in team_of(agent).agents.values() for n, t in each.tools.items()}
     if any(tool.name in tools for tool in submission.tools):
-        raise RequestRefused(*_NAME_TAKEN)
+        raise RequestMismatch(*_NAME_TAKEN)
     if submission.tools:
         agent = agent.replace(tools=[*agent.tools, *submission.tools])
 
@@ -80,7 +80,7 @@ async def submit(
     change = _plan(submission, history, tools)
     rewind = change.rewind if change else None
     if rewind is not None and not rewind_past_effects and _has_effects(history, rewind, tools):
-        raise RequestRefused(*_HAS_EFFECTS)
+        raise RequestMismatch(*_HAS_EFFECTS)
 
     guarded = _UnchangedStore(store, len(records), rewind)
     conversation = agent.conversation(id=id, store=guarded)
@@ -104,7 +104,7 @@ def _plan(submission: Submission, history: History, tools: Mapping[str, Tool]) -
         current = {call.id for call, _ in calls_in(turns[-1].replies if turns else ())}
         answered = {*submission.answers.approvals, *submission.answers.results}
         if 0 < seen < len(turns) or (answered and answered.isdisjoint(current)):
-            raise RequestRefused(*_CHANGED)
+            raise RequestMismatch(*_CHANGED)
         return _Change(answers) if answers else None
 
     key = submission.prompt_id if submission.prompt_id in places else digest(submission.prompt_id)
@@ -118,7 +118,7 @@ def _plan(submission: Submission, history: History, tools: Mapping[str, Tool]) -
         return None
     if run_id in history.runs:
         if history.runs[run_id].prompted:
-            raise RequestRefused(*_CHANGED)
+            raise RequestMismatch(*_CHANGED)
         run_id = run_id_for(key, submission.prompt, os.urandom(8))
     replaced = turns[places[key]] if key in places else _first_dropped(submission, turns, seen)
     return _Change(Answers(), run_id, replaced.index) if replaced else _Change(answers, run_id)
@@ -145,7 +145,7 @@ def _first_dropped(submission: Submission, turns: list[ChatTurn], seen: int) -> 
     if submission.is_whole or (submission.replaces and turns[seen].run_id is None):
         return turns[seen]
     if seen:
-        raise RequestRefused(*_CHANGED)
+        raise RequestMismatch(*_CHANGED)
     return None  # this client sends only its last message
 
 

@@ -41,7 +41,7 @@ _OTHER_LEASE = (
 
 
 @dataclass(eq=False)
-class Exchange:
+class RelayHub:
     """What all the tenants' views of one store share."""
 
     database: Database
@@ -81,25 +81,25 @@ class Exchange:
 
 @dataclass(slots=True)
 class DatabaseRelay:
-    exchange: Exchange
+    hub: RelayHub
     key: bytes
     id: str
 
     @asynccontextmanager
     async def attach(self, feed: Feed, cancel: Callable[[], None]) -> AsyncIterator[Inbox]:
-        exchange, last = self.exchange, feed.history.last_run
-        lease = exchange.leases.get((self.key, asyncio.current_task()))
-        if not (lease and await exchange.has_tables(create=True)):
+        hub, last = self.hub, feed.history.last_run
+        lease = hub.leases.get((self.key, asyncio.current_task()))
+        if not (lease and await hub.has_tables(create=True)):
             problem = _NO_TABLES if lease else _OTHER_LEASE
             if feed.events.detached:
                 raise StoreError(problem)
-            if not exchange.warned:
-                exchange.warned = True
+            if not hub.warned:
+                hub.warned = True
                 _log.warning("runs_not_reachable", error=problem)
             yield LocalRelay(feed.history)  # an inbox that stays empty
             return
-        run, poller = Running(lease.claim, feed, cancel), exchange.poller()
-        inbox = _DatabaseInbox(exchange, run, lease)
+        run, poller = Running(lease.claim, feed, cancel), hub.poller()
+        inbox = _DatabaseInbox(hub, run, lease)
         await inbox.open()
         poller.add_run(run)
         try:
@@ -110,18 +110,18 @@ class DatabaseRelay:
                 await poller.remove_run(run)
                 await inbox.close(patient=False)
                 if feed.events.published or (last and not last.ended):
-                    await exchange.change(sql.DELETE_DELTAS, **lease.claim)
-                if monotonic() > exchange.next_sweep:
-                    exchange.next_sweep = monotonic() + exchange.sweep_seconds
-                    await exchange.change(sql.SWEEP_DELTAS)
+                    await hub.change(sql.DELETE_DELTAS, **lease.claim)
+                if monotonic() > hub.next_sweep:
+                    hub.next_sweep = monotonic() + hub.sweep_seconds
+                    await hub.change(sql.SWEEP_DELTAS)
 
     @asynccontextmanager
     async def watch(self) -> AsyncIterator[Feed]:
-        exchange, poller = self.exchange, self.exchange.poller()
+        hub, poller = self.hub, self.hub.poller()
         while (run := poller.running.get(self.key)) is None:
             if (watch := poller.watches.get(self.key)) is None:
                 reachable = await self._may_be_running()
-                records = await exchange.retried(partial(exchange.database.read, self.key))
+                records = await hub.retried(partial(hub.database.read, self.key))
                 history = await replay_async(self.id, records)
                 if not reachable:
                     yield idle_feed(history)
@@ -139,7 +139,7 @@ class DatabaseRelay:
         yield run.feed
 
     async def send(self, sent: Sent) -> bool:
-        exchange, line, tries = self.exchange, _line(sent), 0
+        hub, line, tries = self.hub, _line(sent), 0
         if len(line) > MAX_WAITING_CHARS:
             raise ValueError(
                 f"The message is over {MAX_WAITING_CHARS:,} characters once encoded. Send a "
@@ -154,29 +154,29 @@ class DatabaseRelay:
             """If a reply was lost, the run may have taken the message and ended since."""
             nonlocal tries
             tries += 1
-            if tries > 1 and await exchange.database.query(sql.WAS_SENT, values):
+            if tries > 1 and await hub.database.query(sql.WAS_SENT, values):
                 return True
-            return bool(await exchange.database.change(sql.SEND, values, durable=True))
+            return bool(await hub.database.change(sql.SEND, values, durable=True))
 
         for _ in range(2):  # a run may have started between the two statements
-            if await exchange.retried(add):
+            if await hub.retried(add):
                 return True
-            if not await exchange.query(sql.IS_OPEN, key=self.key):
+            if not await hub.query(sql.IS_OPEN, key=self.key):
                 return False
         raise inbox_full()
 
     async def waiting(self) -> Sequence[Sent]:
-        if not await self.exchange.has_tables(create=False):
+        if not await self.hub.has_tables(create=False):
             return ()
-        rows = await self.exchange.query(sql.READ_INBOX, key=self.key)
+        rows = await self.hub.query(sql.READ_INBOX, key=self.key)
         return [_sent(line) for messages, *_ in rows for line in messages.splitlines()]
 
     async def cancel(self) -> bool:
-        exchange = self.exchange
-        run = exchange.poller().running.get(self.key)  # not a run that starts during the write
+        hub = self.hub
+        run = hub.poller().running.get(self.key)  # not a run that starts during the write
         if not (
             await self._may_be_running()
-            and await exchange.change(sql.CANCEL, durable=True, key=self.key)
+            and await hub.change(sql.CANCEL, durable=True, key=self.key)
         ):
             return False
         if run:
@@ -185,12 +185,12 @@ class DatabaseRelay:
 
     async def _may_be_running(self) -> bool:
         """Without the relay's tables, a conversation that nobody holds can still be followed."""
-        exchange = self.exchange
-        if await exchange.has_tables(create=False):
+        hub = self.hub
+        if await hub.has_tables(create=False):
             return True
-        if not await exchange.query(sql.HOLDER, key=self.key):
+        if not await hub.query(sql.HOLDER, key=self.key):
             return False
-        if not await exchange.has_tables(create=True):
+        if not await hub.has_tables(create=True):
             raise StoreError(_NO_TABLES)
         return True
 
@@ -198,8 +198,8 @@ class DatabaseRelay:
 class _DatabaseInbox:
     """One row, whose `messages` has a line for each. Its lock orders `send` and `close`."""
 
-    def __init__(self, exchange: Exchange, run: Running, lease: DatabaseLease) -> None:
-        self._exchange, self._run, self._lease = exchange, run, lease
+    def __init__(self, hub: RelayHub, run: Running, lease: DatabaseLease) -> None:
+        self._hub, self._run, self._lease = hub, run, lease
         self.left_over: Sequence[Sent] = ()
         self._lines: list[str] = []
         self._closed = False
@@ -212,7 +212,7 @@ class _DatabaseInbox:
     async def waiting(self) -> Sequence[Sent]:
         if self._lease.inbox_is_empty:
             return ()
-        rows = await self._exchange.query(sql.READ_INBOX, patient=True, **self._lease.claim)
+        rows = await self._hub.query(sql.READ_INBOX, patient=True, **self._lease.claim)
         messages, cancelled, run_id = rows[0] if rows else ("", 0, None)
         if cancelled and run_id == self._run.feed.run_id:
             self._run.cancel()
@@ -227,8 +227,8 @@ class _DatabaseInbox:
         return self._closed
 
     async def _change(self, statement: str, *, patient: bool = True, **values: object) -> int:
-        change = partial(self._exchange.database.change, statement, {**self._lease.claim, **values})
-        return await self._exchange.retried(change, patient)
+        change = partial(self._hub.database.change, statement, {**self._lease.claim, **values})
+        return await self._hub.retried(change, patient)
 
 
 def _line(sent: Sent) -> str:

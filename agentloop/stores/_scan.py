@@ -33,11 +33,11 @@ class Scan:
 
     def __init__(self, store: DatabaseStore, *, since: float = 0) -> None:
         """`since` is a Unix time. Conversations last written before it are left out."""
-        self._database, self._exchange = store._database, store._exchange
+        self._database, self._hub = store._database, store._hub
         self._filter: dict[str, Any] = {"tenant": escape(store._tenant) or None, "since": since}
 
     async def count(self) -> int:
-        rows = await self._exchange.query(f"SELECT count(*) {_CHOSEN}", **self._filter)
+        rows = await self._hub.query(f"SELECT count(*) {_CHOSEN}", **self._filter)
         return rows[0][0] if rows else 0
 
     async def __aiter__(self) -> AsyncIterator[StoredConversation]:
@@ -51,9 +51,7 @@ class Scan:
             after = page[-1][0]
 
     async def _page(self, after: bytes, size: int) -> Sequence[Row]:
-        return await self._exchange.query(
-            _PAGE, after=after, size=size, patient=True, **self._filter
-        )
+        return await self._hub.query(_PAGE, after=after, size=size, patient=True, **self._filter)
 
     async def _read(self, key: bytes, tenant: str, id: str) -> StoredConversation:
         records: Sequence[str] | StoreError

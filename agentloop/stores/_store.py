@@ -16,7 +16,7 @@ from agentloop._types.store import Lease
 from agentloop.stores._database import Database, Row, conversation_key, escape, unescape
 from agentloop.stores._lease import DatabaseLease
 from agentloop.stores._overview import OVERVIEW, Overview, overview_from
-from agentloop.stores._relay import DatabaseRelay, Exchange
+from agentloop.stores._relay import DatabaseRelay, RelayHub
 from agentloop.stores._relay_sql import SWEEP_DELTAS
 
 MAX_TENANT_CHARS = 256
@@ -37,7 +37,7 @@ class DatabaseStore(RelayingStore):
         self._database = database
         self._seconds = check_seconds("lease", lease)
         self._tenant = ""
-        self._exchange = Exchange(database, self._seconds)
+        self._hub = RelayHub(database, self._seconds)
 
     def for_tenant(self, tenant: str) -> Self:
         """A view of one tenant's conversations. It is cheap, and shares the connections.
@@ -77,14 +77,12 @@ class DatabaseStore(RelayingStore):
             raise TypeError(f"before is {before!r:.80}. Pass a datetime with a time zone.")
         if before.utcoffset() is None:
             raise ValueError("before has no time zone. Start from datetime.now(UTC).")
-        exchange, count = self._exchange, 0
+        hub, count = self._hub, 0
         if await self.list(limit=1):  # or else there may be no tables, and none should be made
-            if await exchange.has_tables(create=True):
-                await exchange.change(SWEEP_DELTAS)
+            if await hub.has_tables(create=True):
+                await hub.change(SWEEP_DELTAS)
             tenant, time = escape(self._tenant), before.timestamp()
-            while deleted := await exchange.change(
-                _PRUNE, durable=True, tenant=tenant, before=time
-            ):
+            while deleted := await hub.change(_PRUNE, durable=True, tenant=tenant, before=time):
                 count += deleted
         return count
 
@@ -123,12 +121,12 @@ class DatabaseStore(RelayingStore):
         await self.aclose()
 
     def _relay(self, id: str) -> DatabaseRelay:
-        return DatabaseRelay(self._exchange, conversation_key(self._tenant, id), id)
+        return DatabaseRelay(self._hub, conversation_key(self._tenant, id), id)
 
     def _lease(self, id: str) -> AbstractAsyncContextManager[DatabaseLease]:
         _check_text("A conversation's id", id)
         lease = DatabaseLease(self._database, self._tenant, id, self._seconds)
-        return lease.held(self._exchange.leases)
+        return lease.held(self._hub.leases)
 
     async def _page(self, query: str, limit: int | None, offset: int) -> Sequence[Row]:
         values = {

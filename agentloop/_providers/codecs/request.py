@@ -6,7 +6,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentloop._providers.codecs.tool_schemas import EVERY_RULE, Rule, Schema, adapt_parameters
+from agentloop._providers.codecs.tool_schemas import (
+    EVERY_RULE,
+    Schema,
+    SchemaRule,
+    adapt_parameters,
+)
 from agentloop._providers.json_bytes import dumps
 from agentloop._providers.vendors import Vendor
 from agentloop._types.calls import EFFORTS, CallArgs, ToolSpec
@@ -53,7 +58,7 @@ class Target:
     provider: str
     model: str
     vendor: Vendor
-    rules: Rule
+    rules: SchemaRule
     stream: bool = False
     search: bool = False
     """Whether to turn on the provider's web search. `args.tools` never has `WebSearch`."""
@@ -80,7 +85,7 @@ class Target:
             return False  # the server would refuse it, or never call a tool
         return not (self.dropped and setting_key("output_schema", schema) in self.dropped)
 
-    def tool_rules(self, args: CallArgs) -> Rule:
+    def tool_rules(self, args: CallArgs) -> SchemaRule:
         """The changes that this model needs in its tools' schemas."""
         if self.dropped and tool_schemas_key(args) in self.dropped:
             return EVERY_RULE

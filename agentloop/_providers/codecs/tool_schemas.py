@@ -36,36 +36,36 @@ _PORTABLE_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _UNPORTABLE_PATTERN = re.compile(r"\(\?[=!<P>]|\\[pPk1-9]")
 
 
-class Rule(enum.IntFlag):
+class SchemaRule(enum.IntFlag):
     PORTABLE_PATTERNS = enum.auto()
     PORTABLE_NAMES = enum.auto()
     INLINE_REFS = enum.auto()
     BASIC_KEYWORDS = enum.auto()
 
 
-EVERY_RULE = ~Rule(0)
+EVERY_RULE = ~SchemaRule(0)
 """For a provider that refused a schema all the same."""
 _RULES_OF_API = {
-    "chat": Rule.PORTABLE_PATTERNS,
-    "responses": Rule.PORTABLE_PATTERNS,
-    "anthropic": Rule.PORTABLE_NAMES,
-    "gemini": Rule(0),
-    "converse": Rule(0),
+    "chat": SchemaRule.PORTABLE_PATTERNS,
+    "responses": SchemaRule.PORTABLE_PATTERNS,
+    "anthropic": SchemaRule.PORTABLE_NAMES,
+    "gemini": SchemaRule(0),
+    "converse": SchemaRule(0),
 }
 
 
 @functools.lru_cache(maxsize=256)
-def rules_for(model: str, vendor: Vendor) -> Rule:
+def rules_for(model: str, vendor: Vendor) -> SchemaRule:
     """The rules of the API and the server, plus those that a model needs behind any gateway."""
     rules = _RULES_OF_API[vendor.wire]
     if "claude" in model.lower():
-        rules |= Rule.PORTABLE_NAMES
+        rules |= SchemaRule.PORTABLE_NAMES
     if vendor.inline_refs or "gpt-oss" in model.lower():
-        rules |= Rule.INLINE_REFS
+        rules |= SchemaRule.INLINE_REFS
     return rules
 
 
-def adapt_parameters(tool: ToolSpec, rules: Rule) -> Schema:
+def adapt_parameters(tool: ToolSpec, rules: SchemaRule) -> Schema:
     """The schema under these rules, with an object and no union at its root, as every API needs."""
     root = loads(dumps(tool.parameters))
     if "$ref" in root and (target := resolve_ref(root, root["$ref"])) is not None:
@@ -92,17 +92,17 @@ def move_to_description(node: Schema, constraints: Schema) -> None:
 class _Adapter:
     """Makes an adapted copy of one schema."""
 
-    def __init__(self, root: Schema, rules: Rule) -> None:
+    def __init__(self, root: Schema, rules: SchemaRule) -> None:
         self._root = root
         self._rules = rules
-        self._inlines_left = MAX_INLINED if Rule.INLINE_REFS in rules else 0
+        self._inlines_left = MAX_INLINED if SchemaRule.INLINE_REFS in rules else 0
         self._has_refs = False
         self.aliases: dict[str, str] = {}
 
     def adapt_root(self) -> Schema:
         body = {key: value for key, value in self._root.items() if key not in _DEFINITIONS}
         schema: Schema = self._adapt(body, ("#",))
-        if self._has_refs or Rule.INLINE_REFS not in self._rules:
+        if self._has_refs or SchemaRule.INLINE_REFS not in self._rules:
             self._inlines_left = 0
             for key in _DEFINITIONS:
                 if isinstance(definitions := self._root.get(key), dict):
@@ -121,14 +121,14 @@ class _Adapter:
                 self._inlines_left -= 1
                 del node["$ref"]
                 return self._adapt(target | node, (*open_refs, ref))
-            if Rule.BASIC_KEYWORDS in self._rules:
+            if SchemaRule.BASIC_KEYWORDS in self._rules:
                 del node["$ref"]
                 node.setdefault("type", (target or {}).get("type", "object"))
             else:
                 self._has_refs = True
-        if Rule.BASIC_KEYWORDS in self._rules:
+        if SchemaRule.BASIC_KEYWORDS in self._rules:
             _keep_basic_keywords(node)
-        if Rule.PORTABLE_PATTERNS in self._rules and has_unportable_pattern(node):
+        if SchemaRule.PORTABLE_PATTERNS in self._rules and has_unportable_pattern(node):
             move_to_description(node, {"pattern": node.pop("pattern")})
         if "array" in (kind if isinstance(kind := node.get("type"), list) else [kind]):
             node.setdefault("items", {})
@@ -137,7 +137,7 @@ class _Adapter:
                 node[key] = {name: self._adapt(each, open_refs) for name, each in value.items()}
             elif key in _SCHEMAS:
                 node[key] = self._adapt(value, open_refs)
-        if Rule.PORTABLE_NAMES in self._rules:
+        if SchemaRule.PORTABLE_NAMES in self._rules:
             if isinstance(properties := node.get("properties"), dict):
                 node["properties"] = {self._alias(name): p for name, p in properties.items()}
             if isinstance(required := node.get("required"), list):
@@ -180,11 +180,11 @@ def resolve_ref(root: Schema, ref: object) -> Schema | None:
 
 
 def aliases_of(tools: Sequence[ToolSpec]) -> Aliases:
-    """The names that change under `Rule.PORTABLE_NAMES`."""
+    """The names that change under `SchemaRule.PORTABLE_NAMES`."""
     aliases = {}
     for tool in tools:
         if (names := memo(tool).get("aliases")) is None:
-            adapter = _Adapter(loads(dumps(tool.parameters)), Rule.PORTABLE_NAMES)
+            adapter = _Adapter(loads(dumps(tool.parameters)), SchemaRule.PORTABLE_NAMES)
             adapter.adapt_root()
             names = memo(tool)["aliases"] = adapter.aliases
         if names:
