@@ -25,6 +25,7 @@ from agentloop._providers.transports import (
     library_of,
     ssl_context,
 )
+from agentloop._providers.transports.httpcore_sockets import Sockets
 
 Origin: TypeAlias = tuple[bytes, bytes, int]
 
@@ -37,7 +38,9 @@ class _Connection(httpx.AsyncHTTPTransport):
     def __init__(self, origin: Origin) -> None:
         context = ssl_context(origin[0] == b"https")
         super().__init__(verify=context)
-        self._own = httpcore.AsyncHTTPConnection(httpcore.Origin(*origin), context, KEEP_ALIVE)
+        self._own = httpcore.AsyncHTTPConnection(
+            httpcore.Origin(*origin), context, KEEP_ALIVE, network_backend=Sockets()
+        )
         self._pool = self._own  # type: ignore[assignment]
 
     def is_usable(self) -> bool:
@@ -55,7 +58,20 @@ class _ProxiedConnection(httpx.AsyncClient):
         return True
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        return await self.send(request, stream=True)
+        opened = []
+
+        async def note_socket(event: str, details: dict[str, Any]) -> None:
+            if event == "connection.connect_tcp.complete":
+                opened.append(details["return_value"])
+
+        request.extensions["trace"] = note_socket
+        try:
+            return await self.send(request, stream=True)
+        except BaseException:
+            with anyio.CancelScope(shield=True):
+                for each in opened:  # httpcore leaves it open if cancelled in the TLS handshake
+                    await each.aclose()
+            raise
 
 
 Connection: TypeAlias = _Connection | _ProxiedConnection
@@ -81,14 +97,12 @@ class HttpxTransport:
             extensions=_TIMEOUTS,
         )
         outgoing.stream = _Upload(request)
-        opened: list[Any] = []
         if (connection := await self._take(origin)) is None:
             self._all.add(connection := self._connect(origin))
-            outgoing.extensions["trace"] = functools.partial(_note_socket, opened)
         try:
             response = await connection.handle_async_request(outgoing)
         except BaseException:
-            await self._discard(connection, *opened)
+            await self._discard(connection)
             raise
         return HttpxResponse(response, functools.partial(self._release, origin, connection))
 
@@ -113,11 +127,10 @@ class HttpxTransport:
         else:
             await self._discard(connection)
 
-    async def _discard(self, connection: Connection, *sockets: Any) -> None:
+    async def _discard(self, connection: Connection) -> None:
         self._all.discard(connection)
         with anyio.CancelScope(shield=True):
-            for each in connection, *sockets:
-                await each.aclose()
+            await connection.aclose()
 
     async def _close_expired(self) -> None:
         now = time.monotonic()
@@ -214,12 +227,6 @@ class HttpxResponse(HttpResponse):
         finally:
             if self._release:
                 await self._release(reusable)
-
-
-async def _note_socket(opened: list[Any], event: str, details: dict[str, Any]) -> None:
-    """httpcore leaves a socket open if it is cancelled during the TLS handshake."""
-    if event == "connection.connect_tcp.complete":
-        opened.append(details["return_value"])
 
 
 def _parse(url: str) -> tuple[httpx.URL, Origin]:
