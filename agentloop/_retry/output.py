@@ -3,6 +3,7 @@
 import asyncio
 import heapq
 import json
+import json.scanner
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -95,9 +96,16 @@ def _search(text: str) -> list[str]:
     return list(dict.fromkeys([*heapq.nlargest(MAX_CANDIDATES, blocks, key=len), *spans]))
 
 
+def _decoder() -> json.JSONDecoder:
+    """The scanner in C would hold the GIL from the start of a long text to its end."""
+    decoder: Any = json.JSONDecoder()
+    decoder.scan_once = json.scanner.py_make_scanner(decoder)  # type: ignore[attr-defined]
+    return decoder  # type: ignore[no-any-return]
+
+
 def _is_json(text: str) -> bool:
     try:
-        json.loads(text)
+        _decoder().decode(text)
     except (ValueError, RecursionError):
         return False
     return True
@@ -135,7 +143,7 @@ def _is_prose(text: str, start: int, end: int) -> bool:
 
 def _end_of_json(text: str, start: int) -> int:
     try:
-        return json.JSONDecoder().raw_decode(text, start)[1]
+        return _decoder().raw_decode(text, start)[1]
     except json.JSONDecodeError as error:
         return max(error.pos, start + 1)
     except (ValueError, RecursionError):

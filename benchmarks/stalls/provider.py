@@ -34,8 +34,14 @@ HOSTILE = {
     "escapes": filled("\\", '{"'),
     "fences": filled("```\n"),
     "a list that never ends": filled("[],", "So: ["),
+    "nothing but such a list": filled("[],", "["),
 }
 """Replies with no answer in them, built to make the search slow."""
+INVALID = {
+    "a list in place of the object": filled("[],", "[", "[]]"),
+    "lists in place of numbers": filled("[],", 'So: {"title": "A", "scores": [', "[]]}"),
+}
+TEXTS = FOUND | HOSTILE | INVALID
 
 
 def stream_of(api, count):
@@ -63,7 +69,7 @@ def responses():
         made["image", api] = as_json(wire.thinking_calls(api))
         made["seen", api] = wire.text_reply(api, "Seen.")
         made["burst", api] = burst(api)
-    for number, text in enumerate((FOUND | HOSTILE).values()):
+    for number, text in enumerate(TEXTS.values()):
         made[f"search{number}", "openai-chat"] = wire.text_reply("openai-chat", text)
     return {key: response(reply) for key, reply in made.items()}
 

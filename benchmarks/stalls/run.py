@@ -103,11 +103,12 @@ async def cases(url, clients, store, only):
         work = functools.partial(reopen, agent("image"), store, "kept")
         yield "A 20 MB image, loaded from SQLite", "a prompt", work
     if "search" in only:
-        for number, shape in enumerate(provider.FOUND | provider.HOSTILE):
+        for number, shape in enumerate(provider.TEXTS):
             found = shape in provider.FOUND
             work = functools.partial(search, agent(f"search{number}", output_type=Report), found)
+            row = f"A search for JSON in 1 MB of {'benign' if found else 'hostile'} text"
             yield (
-                f"A search for JSON in 1 MB of {'benign' if found else 'hostile'} text",
+                "Validating 1 MB of wrong values" if shape in provider.INVALID else row,
                 shape,
                 work,
             )
