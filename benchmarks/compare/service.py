@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import json
 import tempfile
 from collections import defaultdict
@@ -37,7 +38,7 @@ SERVICES = {
 }
 PUBLISHED = list(SERVICES)
 SERVICES["ours_pyqwest"] = ours("agentloop, pyqwest", packages=["pyqwest==0.16.0"], pyqwest=True)
-RATE, SECONDS = 3, 6
+RATES, SECONDS = (3, 10), 6
 FIGURES = {
     "cpu": "CPU ms a chat",
     "first": "First token, ms",
@@ -64,20 +65,23 @@ def measure(name, database, http2, rate, seconds, guarded=False):
         return rig.figures_of("service-rig", "service_load.py", *arguments, **variables)
 
 
-def table(samples, given):
+def table(samples, rate):
     rows = [
         [
             SERVICES[name].title,
             *(report.cell(found[figure]) for figure in FIGURES),
-            f"{median(found['cpu']) * given.rate / 1e3:.0%}",
+            f"{median(found['cpu']) * rate / 1e3:.0%}",
             found["protocol"][0],
         ]
         for name, found in samples.items()
     ]
-    heading = [f"{given.rate:g} new chats a second", *FIGURES.values(), "Of a core", "Protocol"]
-    peers = [name for name in samples if name in rig.PEERS]
+    heading = [f"{rate:g} new chats a second", *FIGURES.values(), "Of a core", "Protocol"]
+    return report.table(heading, rows)
+
+
+def conditions(names, given):
     return (
-        f"{report.table(heading, rows)}\n\n{report.conditions(given.rounds, peers)} "
+        f"{report.conditions(given.rounds, [name for name in names if name in rig.PEERS])} "
         f"uvicorn {rig.pins()['uvicorn']}. Chats arrive for {given.seconds:g} seconds a round."
     )
 
@@ -85,13 +89,13 @@ def table(samples, given):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--rate", type=float, default=RATE, help="new chats a second")
+    parser.add_argument("--rates", type=float, nargs="+", default=RATES, help="new chats a second")
     parser.add_argument("--seconds", type=float, default=SECONDS, help="for which chats arrive")
     parser.add_argument("--http2", action="store_true", help="the provider offers HTTP/2 too")
     parser.add_argument("--contenders", nargs="+", choices=SERVICES, help="write nothing")
     given = parser.parse_args()
-    if min(given.rounds, given.rate, given.seconds) <= 0:
-        parser.error("--rounds, --rate and --seconds are above 0.")
+    if min(given.rounds, *given.rates, given.seconds) <= 0:
+        parser.error("--rounds, --rates and --seconds are above 0.")
     names = given.contenders or PUBLISHED
 
     rig.install("service-rig", rig.SERVICE_PACKAGES["rig"])
@@ -101,7 +105,7 @@ def main():
             f"service-{name}", [*SERVICES[name].packages, f"uvicorn=={rig.pins()['uvicorn']}"]
         )
     stored = any("postgres" in (SERVICES[name].settings or {}) for name in names)
-    samples = {name: defaultdict(list) for name in names}
+    samples = {rate: {name: defaultdict(list) for name in names} for rate in given.rates}
     with rig.postgres() if stored else contextlib.nullcontext() as database:
         if stored and not database:
             parser.error("PostgreSQL is not installed. Install it, or choose other --contenders.")
@@ -109,12 +113,13 @@ def main():
             progress(f"warming up {name}")
             measure(name, database, given.http2, rate=0.1, seconds=0, guarded=True)
         for number in range(1, given.rounds + 1):
-            for name in names:
-                progress(f"round {number} of {given.rounds}: {name}")
-                found = measure(name, database, given.http2, given.rate, given.seconds)
+            for rate, name in itertools.product(given.rates, names):
+                progress(f"round {number} of {given.rounds}: {name}, {rate:g} a second")
+                found = measure(name, database, given.http2, rate, given.seconds)
                 for figure, value in found.items():
-                    samples[name][figure].append(value)
-    print(made := table(samples, given))
+                    samples[rate][name][figure].append(value)
+    tables = [table(found, rate) for rate, found in samples.items()]
+    print(made := "\n\n".join([*tables, conditions(names, given)]))
     if not given.contenders:
         report.write({"service": made})
 

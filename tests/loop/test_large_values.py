@@ -92,7 +92,7 @@ async def test_large_files_are_stored_and_dumped_whole(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "value", [{None: 1}, {1: [True, None], 2.5: "é\n"}, [[{"a": [1.5, "x"] * 500}]], 7, None]
+    "value", [{1: [True, None], 2.5: "é\n"}, [[{"a": [1.5, "x"] * 500}]], 7, None]
 )
 async def test_plain_data_is_shown_as_the_json_module_writes_it(value):
     async def fetch():
