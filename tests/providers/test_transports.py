@@ -13,7 +13,7 @@ import httpx
 import httpx2
 import pytest
 
-from agentloop import Client, Discarded, Provider, TextDelta, UserMessage, get_response
+from agentloop import Client, Discarded, ModelError, Provider, TextDelta, UserMessage, get_response
 from tests.providers.server import (
     CORRUPT,
     CUT,
@@ -211,7 +211,28 @@ async def test_cancelling_closes_the_connection(either_server, new_http, how, re
     assert (await ask(client)).message.text == "Hello"
 
 
-async def test_a_handshake_that_is_given_up_closes_its_socket(built_in):
+@pytest.mark.parametrize("size", [10, 2**24])
+async def test_a_server_that_hangs_up_on_a_request_is_a_connection_error(http, size):
+    async def hang_up(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.transport.abort()
+
+    async with await asyncio.start_server(hang_up, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        providers = {"acme": Provider(api="openai-chat", base_url=url)}
+        with pytest.raises(ModelError) as raised:
+            await get_response(
+                "x" * size, model="acme:m", client=Client(providers=providers, http=http)
+            )
+    assert (raised.value.kind, raised.value.retryable) == ("connection", True)
+
+
+@pytest.mark.parametrize("proxy_for_others", [False, True])
+async def test_a_handshake_that_is_given_up_closes_its_socket(
+    built_in, proxy_for_others, monkeypatch
+):
+    if proxy_for_others:
+        monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:9")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"https://127.0.0.1:{silent.getsockname()[1]}"
         providers = {"acme": Provider(api="openai-chat", base_url=url)}
