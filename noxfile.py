@@ -91,7 +91,7 @@ def failures(session):
 @nox.session
 def stalls(session):
     """Measure how long large images, replies and bursts hold the event loop."""
-    sync(session)
+    sync(session, "test")
     session.run("python", "-m", "benchmarks.stalls.run", *session.posargs)
 
 
@@ -140,7 +140,7 @@ def following(session):
 @nox.session
 def fuzz(session):
     """Fuzz the parsers with atheris."""
-    sync(session, "fuzz")
+    sync(session, "fuzz", "test")
     session.run("python", "-m", "benchmarks.fuzz.run", *session.posargs)
 
 
