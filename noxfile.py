@@ -65,6 +65,8 @@ def lowest(session):
     declared = project["project"]
     wanted = [*declared["dependencies"], *chain(*declared["optional-dependencies"].values())]
     pins = [re.sub(r">=([\d.]+)[^;]*", r"==\1", requirement) for requirement in wanted]
+    # The tests check Bedrock's requests against botocore's schemas, which must be current.
+    pins = [pin for pin in pins if not pin.startswith("botocore")] + ["botocore"]
     session.install("-e", ".", *pins, *nox.project.dependency_groups(project, "test"))
     run_tests(session)
 
