@@ -141,6 +141,8 @@ def run_from_dict(fields: dict[str, Any]) -> RunRecord:
         for name, value in part.items():
             if not isinstance(value, _TYPE_OF.get(name, object)):
                 raise ValueError(f"{name!r} has the wrong type")
+    if not abs(fields["seconds"]) < 2**63:  # also true of NaN
+        raise ValueError("'seconds' is out of range")
     reason = fields.get("stopped_as", reason)
     fields["usage"] = Usage(**_known(Usage, fields["usage"]))
     fields["stop_reason"] = reason and StopReason(reason)

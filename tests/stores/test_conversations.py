@@ -272,6 +272,7 @@ def run_record(**changes):
         ('{"v":1,"run":[]}', "damaged"),
         (run_record(usage={"input_tokens": None}), "damaged.*'input_tokens' has the wrong type"),
         (run_record(seconds={}), "damaged.*'seconds' has the wrong type"),
+        (run_record(seconds=float("nan")), "damaged.*'seconds' is out of range"),
         (run_record(id=7), "damaged.*'id' has the wrong type"),
         (run_record(raised={"type": "ModelError", "kind": 1}), "damaged.*'kind' has the wrong"),
         ("null", "damaged"),
