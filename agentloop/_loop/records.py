@@ -37,7 +37,8 @@ _NEWER_REASONS = StopReason.CANCELLED, StopReason.AWAITING_RESULT
 _OPTIONAL = "raised", "output", "delivered", "summaries"
 _RUN_TYPES: dict[Any, tuple[str, ...]] = {
     str: ("id", "tool", "error_type", "message", "rule", "advice", "type", "kind"),
-    int | float: ("steps", "seconds", *(name for name in Usage.__slots__ if name != "cost")),
+    int: ("steps",),
+    int | float: ("seconds", *(name for name in Usage.__slots__ if name != "cost")),
     int | float | None: ("cost",),
     str | None: ("stop_reason", "stopped_as"),
     dict | None: ("error", "raised", "summaries"),
@@ -141,8 +142,8 @@ def run_from_dict(fields: dict[str, Any]) -> RunRecord:
         for name, value in part.items():
             if not isinstance(value, _TYPE_OF.get(name, object)):
                 raise ValueError(f"{name!r} has the wrong type")
-    if not abs(fields["seconds"]) < 2**63:  # also true of NaN
-        raise ValueError("'seconds' is out of range")
+    if not (abs(fields["seconds"]) < 2**63 and 0 <= fields["steps"] < 2**31):  # NaN fails too
+        raise ValueError("'seconds' or 'steps' is out of range")
     reason = fields.get("stopped_as", reason)
     fields["usage"] = Usage(**_known(Usage, fields["usage"]))
     fields["stop_reason"] = reason and StopReason(reason)

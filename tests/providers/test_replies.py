@@ -12,6 +12,7 @@ from agentloop import (
     ToolResult,
     ToolResultMessage,
     UserMessage,
+    dump_messages,
 )
 from tests.providers.server import ScriptedReply, as_events, as_json
 from tests.providers.wire import (
@@ -197,6 +198,12 @@ async def test_geminis_signature_is_replayed_on_its_own_empty_part():
     reply = await decoded("gemini", stream)
     assert (reply.message.thinking, reply.message.text) == ("Hm", "AB")
     assert (await sent_back("gemini", reply))["contents"][1]["parts"] == [{"text": "AB"}, signed]
+
+
+@pytest.mark.parametrize("part", [{"text": "A"}, {"functionCall": {"name": "f"}}], ids=str)
+async def test_a_signature_that_is_not_json_is_stored_as_null(part):
+    reply = await decoded("gemini", as_events(candidate(part | {"thoughtSignature": float("nan")})))
+    assert '"thoughtSignature":null' in dump_messages([UserMessage("Hi"), reply.message])
 
 
 async def test_responses_reasoning_is_taken_from_the_items_done_event():

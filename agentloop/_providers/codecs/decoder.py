@@ -109,14 +109,18 @@ class ReplyBuilder:
                 self.parts.append(ReplyPart("text", _GAP))
             self._has_text, self._gap_is_due = True, False
         if text or fields:
-            self.parts.append(ReplyPart("text", fix_surrogates(text), fields or {}))
+            self.parts.append(
+                ReplyPart("text", fix_surrogates(text), _storable(fields) if fields else {})
+            )
 
     def call(
         self, name: Any, arguments: Any, id: Any, fields: Mapping[str, Any] | None = None
     ) -> None:
         parsed, malformed = parse_arguments(arguments)
         index = len(self.calls)
-        self.parts.append(ReplyPart("call", index, fields) if fields else call_part(index))
+        self.parts.append(
+            ReplyPart("call", index, _storable(fields)) if fields else call_part(index)
+        )
         self.calls.append(
             ToolCall(
                 name=fix_surrogates(name or ""),
@@ -127,7 +131,7 @@ class ReplyBuilder:
         )
 
     def opaque(self, part: Any) -> None:
-        self.parts.append(ReplyPart("opaque", loads(dumps(part))))
+        self.parts.append(ReplyPart("opaque", _storable(part)))
 
     def reply(
         self,
@@ -157,6 +161,11 @@ class ReplyBuilder:
             usage=usage,
             model=f"{target.provider}:{target.model}",
         )
+
+
+def _storable(value: Any) -> Any:
+    """A copy with no NaN and no lone surrogate, which JSON in UTF-8 cannot hold."""
+    return loads(dumps(value))
 
 
 def count(counters: Any, name: str) -> int:
