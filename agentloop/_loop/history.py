@@ -252,6 +252,8 @@ class History:
             self.last_calls, self.results, self.is_open = message, {}, True
             self._calls = calls = {}
             for call in message.tool_calls:
+                if call.id in calls:
+                    raise InvalidHistory(f"Two tool calls have the id {call.id!r}.")
                 calls[call.id] = call
                 self._ids.add(call.id)
                 self._ids.add(call.provider_id or call.id)

@@ -257,6 +257,13 @@ async def test_newer_tables_are_refused_and_left_alone(place, store):
     assert place.sql(tables) == before
 
 
+TWO_CALLS_WITH_ONE_ID = {
+    "role": "assistant",
+    "text": "",
+    "tool_calls": [{"id": "a", "name": "t", "arguments": {}}] * 2,
+}
+
+
 def run_record(**changes):
     run = {"id": "r", "steps": 1, "usage": {}, "seconds": 0, "prompted": True, "ended": True}
     run |= {"called_tools": False, "stop_reason": None, "error": None}
@@ -274,6 +281,7 @@ def run_record(**changes):
         (run_record(seconds={}), "damaged.*'seconds' has the wrong type"),
         (run_record(seconds=float("nan")), "damaged.*out of range"),
         (run_record(steps=-1), "damaged.*out of range"),
+        (json.dumps({"v": 1, "message": TWO_CALLS_WITH_ONE_ID}), "damaged.*Two tool calls"),
         (run_record(id=7), "damaged.*'id' has the wrong type"),
         (run_record(raised={"type": "ModelError", "kind": 1}), "damaged.*'kind' has the wrong"),
         ("null", "damaged"),
