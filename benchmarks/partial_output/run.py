@@ -44,7 +44,7 @@ async def respond(stream):
 
     async def send(message):
         nonlocal count
-        count += message.get("body", b"").startswith(b"event: partial_output")
+        count += message.get("body", b"").count(b"event: partial_output\n")
 
     await RunResponse(stream, show="output")({"type": "http"}, asyncio.Event().wait, send)
     return count
