@@ -142,6 +142,8 @@ def run_from_dict(fields: dict[str, Any]) -> RunRecord:
         for name, value in part.items():
             if not isinstance(value, _TYPE_OF.get(name, object)):
                 raise ValueError(f"{name!r} has the wrong type")
+            if type(value) is int and name in _TYPE_OF and abs(value) > 1e300:  # no float holds it
+                raise ValueError(f"{name!r} is out of range")
     if not (abs(fields["seconds"]) < 2**63 and 0 <= fields["steps"] < 2**31):  # NaN fails too
         raise ValueError("'seconds' or 'steps' is out of range")
     reason = fields.get("stopped_as", reason)

@@ -280,6 +280,7 @@ def run_record(**changes):
         (run_record(usage={"input_tokens": None}), "damaged.*'input_tokens' has the wrong type"),
         (run_record(seconds={}), "damaged.*'seconds' has the wrong type"),
         (run_record(seconds=float("nan")), "damaged.*out of range"),
+        (run_record(usage={"input_tokens": 10**400}), "damaged.*out of range"),
         (run_record(steps=-1), "damaged.*out of range"),
         (json.dumps({"v": 1, "message": TWO_CALLS_WITH_ONE_ID}), "damaged.*Two tool calls"),
         (run_record(id=7), "damaged.*'id' has the wrong type"),
