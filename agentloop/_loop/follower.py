@@ -5,7 +5,7 @@ closes the gap. So a stalled one costs no memory and holds nobody up, and one th
 different from one that never left.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Any, Self
@@ -151,7 +151,8 @@ class Follower(EventStream[OutputT]):
         if index < len(turns) and turns[index].step == at.step:
             if event := self._from_turn(turns[index], feed):
                 return event
-            index += 1
+            # Not index + 1: damaged records may repeat a step, which would be read forever.
+            index = bisect_right(turns, at.step, key=lambda turn: turn.step)
         elif index == len(turns) and draft and draft.step == at.step:
             return self._from_draft(draft)
         elif at.text or at.thinking:  # what was seen never became a stored reply

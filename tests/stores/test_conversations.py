@@ -328,3 +328,16 @@ def test_a_store_serves_one_event_loop_after_another(place):
 async def test_a_wrong_argument_is_explained(file, use, error, said):
     with pytest.raises(error, match=said):
         await use(file.open())
+
+
+async def test_following_a_run_whose_records_repeat_a_step_comes_to_an_end(store):
+    prompt = json.dumps({"v": 1, "message": {"role": "user", "content": "Hi"}})
+    reply = json.dumps({"v": 1, "message": {"role": "assistant", "text": "Hello"}})
+    ended = run_record(stop_reason="completed")
+    async with store.lease("c") as lease:
+        await lease.append([prompt, reply, run_record(ended=False), reply, ended])
+    conversation, seen = Agent(ScriptedModel([])).conversation(id="c", store=store), []
+    async with conversation.follow() as events:
+        while len(seen) < 10 and (event := await anext(events, None)):
+            seen.append(event.type)
+    assert seen == ["step_started", "text_delta", "run_finished"]
